@@ -1,0 +1,1 @@
+"""Test PyTorch code from YAML."""

@@ -1,0 +1,1 @@
+"""The plain data that stages pass on. Nothing here imports torch or another stage."""
