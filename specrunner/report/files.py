@@ -1,0 +1,73 @@
+"""Write a report whole or not at all."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from specrunner.model.diagnostics import UsageError
+
+
+def ensure_writable(path: Path) -> None:
+    """Find out before the run that its report would be lost. Creates the report's folder."""
+    with _explained(path):
+        if path.is_dir():
+            raise UsageError(f"Cannot write the report {path}: that is a folder. Add a file name.")
+        # `run --junit specs/a.yaml` is one forgotten word away from the command meant.
+        if path.suffix.lower() in (".yaml", ".yml") and path.exists():
+            raise UsageError(f"The report would replace {path}, which looks like a spec. Name another file.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        if not _is_stream(path):
+            with _draft_beside(_target(path)) as draft:
+                draft.write_bytes(b"\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """A file that takes the place of `path` once all of it is written."""
+    with _explained(path):
+        if _is_stream(path):
+            with path.open("w", encoding="utf-8", newline="\n") as file:
+                yield file
+            return
+        target = _target(path)
+        with _draft_beside(target) as draft:
+            with draft.open("x", encoding="utf-8", newline="\n") as file:
+                yield file
+            draft.replace(target)
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe, such as /dev/null, is written to and must never be replaced."""
+    return path.is_char_device() or path.is_fifo()
+
+
+def _target(path: Path) -> Path:
+    """A symbolic link stays, and the file behind it is replaced."""
+    return Path(os.path.realpath(path))
+
+
+@contextmanager
+def _draft_beside(target: Path) -> Iterator[Path]:
+    # `tempfile` would make a file that only its owner can read, and CI may collect it as another user.
+    with suppress(FileExistsError):  # A file in the folder's place is better explained by the write.
+        target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".specrunner-{os.urandom(8).hex()}.tmp")
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot write the report {path}: {error.strerror or error}.") from error

@@ -1,0 +1,76 @@
+"""Annotations on a spec's lines, as workflow commands for GitHub Actions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from specrunner.model.events import Event, RunFinished
+from specrunner.model.results import Run
+from specrunner.report.causes import failures_by_cause, same_cause_heading
+from specrunner.report.outcomes import interruption
+from specrunner.report.screen import Screen
+from specrunner.report.text import keep_end_bytes, printable, shorten
+from specrunner.report.wording import failure_body
+
+# The runner drops what follows the first 4,096 characters, and the rerun command comes last.
+_MESSAGE_LIMIT = 4000
+_MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\n": "%0A"})
+_PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+class GitHubAnnotations:
+    """One annotation a cause, since GitHub shows only the first few of a step."""
+
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._screen = Screen(stream)
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, RunFinished):
+            self._screen.write("".join(_commands(event.run)))
+
+
+def _commands(run: Run) -> Iterator[str]:
+    for trouble in filter(None, (run.fatal, interruption(run))):
+        yield _command("error", trouble, title="specrunner")
+    for problem in (diagnostic for invalid in run.invalid for diagnostic in invalid.diagnostics):
+        columns = {"col": problem.column, "endColumn": problem.column + max(problem.width, 1) - 1}
+        file = _in_repository(problem.path)
+        yield _command(
+            "error", problem.message, file=file, line=problem.line, **columns, title="Invalid spec"
+        )
+    for results in failures_by_cause(run.results):
+        case = results[0].case
+        others = f"\n{same_cause_heading(results)}." if len(results) > 1 else ""
+        message = failure_body(results[0], run.seed) + others
+        lines = {"line": case.line, "endLine": max(case.line, case.last_line)}
+        yield _command(
+            "error", message, file=_in_repository(case.path), **lines, title=shorten(case.name, 255)
+        )
+    for result in run.results:
+        if result.flaky:
+            case = result.case
+            message = f"Flaky: it passed only on a retry, after: {result.earlier_attempts[-1].headline}"
+            file = _in_repository(case.path)
+            yield _command("warning", message, file=file, line=case.line, title=shorten(case.name, 255))
+    for warning in run.warnings:
+        yield _command("warning", warning, title="specrunner")
+
+
+def _command(level: str, message: str, **properties: str | int) -> str:
+    spelled = ",".join(
+        f"{name}={printable(str(value)).translate(_PROPERTY_ESCAPES)}" for name, value in properties.items()
+    )
+    body = keep_end_bytes(printable(message), _MESSAGE_LIMIT).translate(_MESSAGE_ESCAPES)
+    return f"::{level} {spelled}::{body}\n"
+
+
+def _in_repository(path: str) -> str:
+    """GitHub reads paths from the repository's root, which need not be the working folder."""
+    root = os.environ.get("GITHUB_WORKSPACE")
+    absolute = Path(os.path.normpath(Path.cwd() / path))
+    if root and absolute.is_relative_to(workspace := Path(root).resolve()):
+        return absolute.relative_to(workspace).as_posix()
+    return path

@@ -1,0 +1,119 @@
+"""Join the shards of a run into the run that one machine would have given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from specrunner.model.diagnostics import UsageError
+from specrunner.model.results import Run, Shard
+from specrunner.report.causes import group_by
+from specrunner.report.text import listed
+
+_VERSIONS = ("specrunner", "torch")
+
+
+def merge_runs(runs: Mapping[str, Run]) -> Run:
+    """The keys are the names of the files that the runs came from, for messages."""
+    if not runs:
+        raise UsageError("There is nothing to merge. Name the JSON results of each shard.")
+    if len(runs) == 1 and (whole := next(iter(runs.values()))).shard is None:
+        return whole
+    shards = _in_order(runs)
+    timed = [run for run in shards if run.started] or shards
+    started = min(run.started for run in timed)
+    return Run(
+        results=tuple(
+            sorted(
+                (replace(result, host=result.host or run.host) for run in shards for result in run.results),
+                key=lambda result: result.case.order,
+            )
+        ),
+        invalid=tuple({file.path: file for run in shards for file in run.invalid}.values()),
+        started=started,
+        # A shard that CI queued for an hour did not make the tests slower.
+        duration=max(run.duration for run in shards),
+        seed=shards[0].seed,
+        host=_joined(run.host for run in shards),
+        properties={
+            name: _joined(run.properties.get(name, "") for run in shards)
+            for name in dict.fromkeys(name for run in shards for name in run.properties)
+        },
+        sources={path: text for run in shards for path, text in run.sources.items()},
+        titles={path: title for run in shards for path, title in run.titles.items()},
+        warnings=(
+            *dict.fromkeys(each for run in shards for each in run.warnings),
+            *_version_warnings(shards),
+        ),
+        fatal="\n".join(f"Shard {n}: {run.fatal}" for n, run in enumerate(shards, 1) if run.fatal) or None,
+        signal=next((run.signal for run in shards if run.signal is not None), None),
+        allow_empty=all(run.allow_empty for run in shards),
+    )
+
+
+def _in_order(runs: Mapping[str, Run]) -> list[Run]:
+    """Shards 1 to N, once each is known to be there, once, and of the same run."""
+    shards = {name: _shard_of(name, run) for name, run in runs.items()}
+    # The odd one out is the one to name, wherever it stands on the command line.
+    alike = group_by(runs, lambda name: (shards[name].count, runs[name].seed, shards[name].fingerprint))
+    usual = max(alike.values(), key=len)[0]
+    names: dict[int, str] = {}
+    for name, shard in shards.items():
+        if difference := _difference(shard, runs[name].seed, shards[usual], runs[usual].seed):
+            raise UsageError(f"Shard {shard.number} ({name}) does not belong with {usual}: {difference}.")
+        if shard.number in names:
+            raise UsageError(f"Shard {shard.number} is there twice: in {names[shard.number]} and in {name}.")
+        names[shard.number] = name
+    count = shards[usual].count
+    if len(names) < count:
+        raise UsageError(_missing(set(names), count))
+    return [runs[names[number]] for number in sorted(names)]
+
+
+def _shard_of(name: str, run: Run) -> Shard:
+    if run.shard is None:
+        raise UsageError(f"{name} is a whole run, not a shard. Merge only the results of `run --shard`.")
+    if not 1 <= run.shard.number <= run.shard.count:
+        raise UsageError(f"{name} is damaged: there is no shard {run.shard.number} of {run.shard.count}.")
+    return run.shard
+
+
+def _difference(shard: Shard, seed: int, usual: Shard, usual_seed: int) -> str | None:
+    if shard.count != usual.count:
+        return f"it is one of {shard.count} shards, not of {usual.count}"
+    if seed != usual_seed:
+        return f"it ran with seed {seed}, not {usual_seed}"
+    if shard.fingerprint != usual.fingerprint:
+        return "it was split from other cases. Give every shard the same specs, filters and timings"
+    return None
+
+
+def _missing(present: set[int], count: int) -> str:
+    numbers = [str(n) for n in range(1, min(count, len(present) + 10) + 1) if n not in present]
+    if unnamed := count - len(present) - len(numbers):
+        numbers.append(f"{unnamed:,} more")
+    subject = (
+        f"Shard {numbers[0]} of {count} is"
+        if len(numbers) == 1
+        else f"Shards {listed(numbers)} of {count} are"
+    )
+    return f"{subject} missing. Name the JSON results of every shard."
+
+
+def _joined(lists: Iterable[str]) -> str:
+    """The union of comma-separated lists, such as each shard's devices."""
+    return ", ".join(dict.fromkeys(item for each in lists for item in each.split(", ") if item))
+
+
+def _version_warnings(shards: list[Run]) -> Iterator[str]:
+    for package in _VERSIONS:
+        # A shard with no cases starts no worker, and so knows no torch.
+        known = {
+            str(n): run.properties[package] for n, run in enumerate(shards, 1) if package in run.properties
+        }
+        versions = group_by(known, known.__getitem__)
+        if len(versions) > 1:
+            where = "; ".join(
+                f"{version} in shard {listed(numbers)}" for version, numbers in versions.items()
+            )
+            yield f"The shards ran different versions of {package}: {where}."
