@@ -4,6 +4,7 @@ import io
 from dataclasses import replace
 from itertools import count, product
 
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from specrunner.model.cases import CaseInfo
@@ -106,7 +107,9 @@ _TROUBLE = [
         "##[",
     ),
 ]
-ANY_TEXT = st.lists(st.sampled_from(_TROUBLE) | st.text(max_size=4), min_size=1, max_size=6).map("".join)
+_ANY_TEXT = st.lists(st.sampled_from(_TROUBLE) | st.text(min_size=1, max_size=4), min_size=1, max_size=6).map(
+    "".join
+)
 
 
 def run_saying(text):
@@ -133,3 +136,19 @@ def run_saying(text):
         warnings=(text,),
         fatal=text,
     )
+
+
+def for_any_text(test):
+    seeded = settings(
+        max_examples=40,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    return seeded(example(text="".join(_TROUBLE))(given(text=_ANY_TEXT)(test)))
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True

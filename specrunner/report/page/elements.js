@@ -1,0 +1,19 @@
+"use strict";
+
+// Text enters the page only through these functions, as text nodes and attribute values. It is never parsed.
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  for (const child of children.flat(2)) if (child) node.append(child);
+  return node;
+}
+
+/** An element. Children are text, elements or lists of them; false and empty ones are left out. */
+const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
+
+const svg = (tag, attributes, ...children) =>
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const byId = (id) => document.getElementById(id);
+
+const caseId = (each) => `${each.test.path}::${each.test.name}[${each.variant}]::${each.check}`;
