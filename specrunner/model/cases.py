@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from specrunner.model.checks import Check
-from specrunner.model.diagnostics import InvalidFile
+from specrunner.model.diagnostics import Diagnostic, InvalidFile
 from specrunner.model.setups import Setup
 
 
@@ -50,6 +50,8 @@ class Case:
     skip: str | None = None
     """The author's reason, when `skip` applies to this case."""
     known_failure: str | None = None
+    problem: Diagnostic | None = None
+    """A mistake that leaves the file valid, such as an unused input. Unless skipped, the case is an error."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,125 @@
+"""The values that a variable takes in `matrix` or `cases`, and how a case id spells them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from specrunner.spec import scalars, words
+from specrunner.spec.collection_readers import items_of
+from specrunner.spec.language import language
+from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scalar
+from specrunner.spec.scope import Scope
+
+_LONGEST_SPELLING = 40
+_RANGE_KEYS = frozenset({"from", "to", "step"})
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One value of one variable."""
+
+    node: Node
+    spelling: str | None
+    """`None` when it is too long for an id."""
+    value: Any
+    """What `exclude` compares."""
+
+    def reported(self, fallback: str) -> bool | int | float | str:
+        value = self.value
+        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        return self.spelling or fallback
+
+
+class Axis:
+    """Makes its values on demand, since a range may be far too long to list."""
+
+    def __init__(self, name: str, node: Node, scope: Scope) -> None:
+        self.name = name
+        self.choice = cache(self._choice)
+        self._scope = scope
+        self._node = node = scope.follow(node)
+        self._items: list[Node] = []
+        if isinstance(node, Entries) and not _RANGE_KEYS.isdisjoint(node.keys):
+            self.length = self._read_range(node)
+            return
+        self._items = [] if isinstance(node, Scalar) and node.is_empty else items_of(node)
+        self.length = len(self._items)
+        if not self.length:
+            raise Problem(node, f"`{name}` has no values. List some, as in `{name}: [1, 2]`.")
+
+    def _read_range(self, node: Entries) -> int:
+        fields = {"step": 1} | language()["range"].read(node, self._scope)
+        self._is_whole = isinstance(fields["from"], int) and isinstance(fields["step"], int)
+        # Decimals keep 0.1 + 0.2 from overshooting a `to` of 0.3.
+        self._first, last, self._step = (Decimal(str(fields[key])) for key in ("from", "to", "step"))
+        if not self._step or (last - self._first) / self._step < 0:
+            message = f"Steps of {self._step} never lead from {self._first} to {last}."
+            raise Problem(node, f"{message} Swap the ends, or change `step`.")
+        return int((last - self._first) / self._step) + 1
+
+    def has(self, value: Any) -> bool:
+        if self._items:
+            return any(same(self.choice(index).value, value) for index in range(self.length))
+        if type(value) not in (int, float) or not abs(value) < math.inf:
+            return False
+        index = (Decimal(str(value)) - self._first) / self._step
+        return index == int(index) and 0 <= index < self.length
+
+    def _choice(self, index: int) -> Choice:
+        if self._items:
+            return choice_of(self.name, self._items[index], self._scope)
+        exact = self._first + index * self._step
+        value = int(exact) if self._is_whole else float(exact)
+        place, text = self._node, str(value)
+        return Choice(Scalar(place.source, place.line, place.column, place.width, text=text), text, value)
+
+
+def choice_of(name: str, node: Node, scope: Scope) -> Choice:
+    if node.size > 1000:
+        return Choice(node, None, node)
+    value = _comparable(node, scope)
+    if isinstance(value, str) and name in ("device", "dtype"):
+        value = (words.device_named if name == "device" else words.dtype_named)(value) or value
+    spelling = _spelling(node, value)
+    is_short = spelling and len(spelling) <= _LONGEST_SPELLING and spelling.isprintable()
+    return Choice(node, spelling if is_short else None, value)
+
+
+def same(left: Any, right: Any) -> bool:
+    both_nan = left != left and right != right
+    return both_nan or (left == right and isinstance(left, bool) == isinstance(right, bool))
+
+
+def _comparable(node: Node, scope: Scope) -> Any:
+    """Plain data. What cannot be worked out yet, such as a formula with a variable of the row, stays text."""
+    try:
+        node = scope.follow(node)
+        if isinstance(node, Items):
+            return [_comparable(item, scope) for item in node.items]
+        if isinstance(node, Entries):
+            return {key: _comparable(value, scope) for key, value in node.values.items()}
+        value = scalars.free_value(node, scope) if isinstance(node, Scalar) else None
+        return list(value) if isinstance(value, tuple) else value
+    except (Problem, Reported):
+        return node.text if isinstance(node, Scalar) else None
+
+
+def _spelling(node: Node | None, value: Any) -> str | None:
+    if isinstance(value, dict):
+        return None
+    if isinstance(value, list):
+        parts = [_spelling(None, each) for each in value]
+        return None if None in parts else f"[{','.join(map(str, parts))}]"
+    if isinstance(value, str):
+        is_other_type = value in words.BOOLEANS or value in words.NULLS or words.number_in(value) is not None
+        return f'"{value}"' if is_other_type or not value else str(value)
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(node, Scalar) and isinstance(value, float) and words.number_in(node.text) is not None:
+        return node.text
+    return str(value)

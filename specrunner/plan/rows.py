@@ -1,0 +1,197 @@
+"""The rows of a test: its `cases` crossed with its `matrix`."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from specrunner.plan.axes import Axis, Choice, choice_of, same
+from specrunner.spec.collection_readers import complete, mapping, no_value, read_entry
+from specrunner.spec.files import WrittenTest, check_variable_name
+from specrunner.spec.language import language
+from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scalar
+from specrunner.spec.scope import Scope
+from specrunner.spec.wording import quoted, shown, suggestion
+
+MAX_CASES = 1_000_000
+MARKS = ("skip", "known_failure")
+SPELLED_APART = ("device", "dtype")
+"""Variables that have a place of their own in every id."""
+
+_DRAWS_PER_PICK = 200
+
+
+@dataclass(slots=True)
+class Row:
+    choices: dict[str, Choice] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    """Its part of a case id."""
+    reported: dict[str, bool | int | float | str] = field(default_factory=dict)
+    marks: Mapping[str, Node] = field(default_factory=dict)
+
+
+_ONLY_ROW = Row()
+
+
+class Rows:
+    def __init__(self, test: WrittenTest, scope: Scope) -> None:
+        self.places: dict[str, Scalar] = {}
+        """Where each variable is first defined."""
+        self._scope = scope
+        self._cases = [_ONLY_ROW]
+        self._axes: list[Axis] = []
+        self._exclusions: list[dict[str, Any]] = []
+        self._picks: list[int] | None = None
+        problems_before = len(scope.problems)
+        if cases := test.get("cases"):
+            scope.attempt(self._read_cases, cases)
+        if matrix := test.get("matrix"):
+            complete([scope.attempt(self._read_matrix, matrix, test.get("seed"))])
+        if len(scope.problems) > problems_before or type(cases) is Node:
+            raise Reported
+
+    @property
+    def count(self) -> int:
+        """Before `exclude`."""
+        return len(self._cases) * (self._combinations if self._picks is None else len(self._picks))
+
+    @property
+    def _combinations(self) -> int:
+        return math.prod(axis.length for axis in self._axes)
+
+    def __iter__(self) -> Iterator[Row]:
+        if not self._axes:
+            yield from self._cases
+            return
+        for case in self._cases:
+            for number in range(self._combinations) if self._picks is None else self._picks:
+                yield self._row(case, number)
+
+    def excludes(self, row: Row, **chosen: str) -> bool:
+        """Whether `row` is left out, on any device and dtype or on the chosen ones."""
+        if not self._exclusions:
+            return False
+        values = {name: choice.value for name, choice in row.choices.items()} | chosen
+        return any(
+            all(name in values and same(values[name], value) for name, value in exclusion.items())
+            for exclusion in self._exclusions
+        )
+
+    def _row(self, case: Row, number: int) -> Row:
+        indices = []
+        for axis in reversed(self._axes):
+            number, index = divmod(number, axis.length)
+            indices.append(index)
+        choices, labels, reported = dict(case.choices), list(case.labels), dict(case.reported)
+        for axis, index in zip(self._axes, reversed(indices), strict=True):
+            choice = choices[axis.name] = axis.choice(index)
+            if axis.name not in SPELLED_APART:
+                spelling = choice.spelling or f"#{index + 1}"
+                labels.append(f"{axis.name}={spelling}")
+                reported[axis.name] = choice.reported(spelling)
+        return Row(choices, tuple(labels), reported, case.marks)
+
+    def _read_cases(self, node: Node) -> None:
+        rows = self._listed(node)
+        if not rows:
+            raise Problem(node, "`cases` is empty. Give it a row, as in `- {batch: 2}`, or remove it.")
+        self._cases = [self._scope.attempt(self._case, row, number) for number, row in enumerate(rows, 1)]
+
+    def _listed(self, node: Node) -> list[Node]:
+        node = self._scope.follow(node)
+        return node.items if isinstance(node, Items) else [node]
+
+    def _case(self, node: Node, number: int) -> Row:
+        rule, scope = language()["row"], self._scope
+        entries = scope.follow(node)
+        if not isinstance(entries, Entries):
+            raise Problem(
+                entries, f"A row names its variables, as in `{{batch: 2}}`, and this is {shown(entries)}."
+            )
+        choices = {}
+        for name, value in entries.values.items():
+            if isinstance(value, Scalar) and value.is_empty:
+                raise no_value(entries.keys[name])
+            if name not in rule.properties:
+                self._define(entries.keys[name])
+                choices[name] = choice_of(name, value, scope)
+        own_id = rule.properties["id"].read(entries.values["id"], scope) if "id" in entries.keys else ""
+        label = " ".join(own_id.splitlines()) or f"#{number}"
+        spelled = {name: choice for name, choice in choices.items() if name not in SPELLED_APART}
+        labels = tuple(f"{name}={choice.spelling}" for name, choice in spelled.items())
+        if own_id or sum(map(len, labels)) > 80 or not all(choice.spelling for choice in spelled.values()):
+            labels = (label,)
+        reported = {name: choice.reported(label) for name, choice in spelled.items()}
+        return Row(
+            choices, labels, reported, {key: entries.values[key] for key in MARKS if key in entries.keys}
+        )
+
+    def _define(self, key: Scalar) -> None:
+        check_variable_name(key)
+        self.places.setdefault(key.text, key)
+
+    def _read_matrix(self, node: Node, seed: Node | None) -> None:
+        rule, scope = language()["matrix"], self._scope
+        entries = mapping(scope.follow(node), rule)
+        names = [name for name in entries.keys if name not in rule.properties]
+        if not names and not (self.places and "exclude" in entries.keys):
+            raise Problem(
+                entries, "`matrix` has no variable. Give it one, as in `batch: [1, 2]`, or remove it."
+            )
+        self._axes = complete([scope.attempt(self._axis, entries, name) for name in names])
+        if "exclude" in entries.keys:
+            rows = self._listed(entries.values["exclude"])
+            self._exclusions = complete([scope.attempt(self._exclusion, row) for row in rows])
+        if "sample" in entries.keys:
+            (size,) = complete([read_entry(entries, "sample", rule.properties["sample"], scope)])
+            self._picks = self._sample(size, choice_of("seed", seed, scope).value if seed else 0)
+
+    def _axis(self, matrix: Entries, name: str) -> Axis:
+        key = matrix.keys[name]
+        if name in self.places:
+            raise Problem(key, f"{shown(key)} is set by both `matrix` and `cases`. Keep it in one of them.")
+        self._define(key)
+        return Axis(name, matrix.values[name], self._scope)
+
+    def _exclusion(self, node: Node) -> dict[str, Any]:
+        entries = self._scope.follow(node)
+        if not isinstance(entries, Entries) or not entries.keys:
+            raise Problem(entries, "Each entry of `exclude` names values to leave out, as in `{batch: 1}`.")
+        axes = {axis.name: axis for axis in self._axes}
+        exclusion = {}
+        for name, value in entries.values.items():
+            if name not in self.places and name not in SPELLED_APART:
+                advice = suggestion(name, [*self.places, *SPELLED_APART])
+                raise Problem(entries.keys[name], f"{quoted(name)} is not a variable of this test. {advice}")
+            exclusion[name] = choice_of(name, value, self._scope).value
+            if name in SPELLED_APART:
+                language()[name].read(value, self._scope)
+            if name in axes and not axes[name].has(exclusion[name]):
+                raise Problem(
+                    value, f"`{name}` is never {shown(value)}, so this leaves nothing out. Name one value."
+                )
+        return exclusion
+
+    def _sample(self, size: int, seed: object) -> list[int] | None:
+        """Row numbers from a hash, so that ids stay the same on every Python and with every `--seed`."""
+        total = self._combinations
+        if size >= total or size > MAX_CASES:
+            return None
+
+        def draw(number: int) -> int:
+            return int.from_bytes(hashlib.sha256(f"{seed}:{number}".encode()).digest())
+
+        candidates: Iterable[int] = (draw(number) % total for number in range(size * _DRAWS_PER_PICK))
+        if total < 10_000:
+            # Shuffling finds the last few rows that `exclude` leaves, where drawing might miss them.
+            candidates = sorted(range(total), key=draw)
+        picks: set[int] = set()
+        for number in candidates:
+            if not self.excludes(self._row(_ONLY_ROW, number)):
+                picks.add(number)
+            if len(picks) == size:
+                break
+        return sorted(picks)

@@ -1,0 +1,158 @@
+"""Finds what a test defines and nothing uses, and named values that clash or depend on each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from specrunner.model.setups import Setup
+from specrunner.model.values import Call, Chain, Computed, Dict, Formula
+from specrunner.plan.setups import PlannedCheck
+from specrunner.spec.files import WrittenTest
+from specrunner.spec.nodes import Entries, Node, Problem
+from specrunner.spec.wording import quoted
+
+GROUPS = ("inputs", "options", "given")
+
+
+def parts_of(values: Iterable[Any]) -> list[Any]:
+    """`values`, and every op, value and formula inside them."""
+    parts = list(values)
+    for part in parts:
+        kind = type(part)
+        if kind is list or kind is tuple:
+            parts += part
+        elif kind is dict:
+            parts += part.values()
+        elif kind is Call:
+            parts += (*part.args, *part.kwargs.values())
+        elif kind is Chain:
+            parts += part.links
+        elif kind is Dict:
+            parts += part.entries.values()
+        elif kind is Computed:
+            parts.append(part.formula)
+        elif kind is Formula:
+            parts += part.variables.values()
+    return parts
+
+
+def _names_in(values: Iterable[Any]) -> set[str]:
+    return {name for part in parts_of(values) if type(part) is Formula for name in part.names}
+
+
+def place_of(test: WrittenTest, *path: str) -> Node:
+    """The key at `path`, or the nearest one above it that is written out."""
+    place, node = test.place(path[0]), test.get(path[0])
+    for key in path[1:]:
+        if isinstance(node, Entries) and key in node.keys:
+            place, node = node.keys[key], node.values[key]
+    return place
+
+
+def conflicts(test: WrittenTest, fields: Mapping[str, Any]) -> Iterator[Problem]:
+    """Mistakes among the named values that make a file invalid."""
+    groups: dict[str, str] = {}
+    needs = {}
+    for group in GROUPS:
+        values = fields.get(group)
+        for name, value in values.items() if isinstance(values, dict) else ():
+            if (first := groups.setdefault(name, group)) != group:
+                message = (
+                    f"{quoted(name)} is under both `{first}` and `{group}`. Keep one, or rename the other."
+                )
+                yield Problem(place_of(test, group, name), message)
+            if type(value) in (Computed, list, Dict, Call):
+                needs[name] = _names_in([value])
+    if not any(needs.values()):
+        return
+    try:
+        TopologicalSorter({name: sorted(needed) for name, needed in needs.items()}).prepare()
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        chain = " needs ".join(map(quoted, circle))
+        message = f"These formulas go round in a circle: {chain}. Give one of them a value of its own."
+        yield Problem(place_of(test, groups[circle[0]], circle[0]), message)
+
+
+class Usage:
+    """What was defined and what was used, over all rows of all tests of a file.
+
+    One row need not use everything, nor one test all of `defaults`. So a thing is unused only if no row of its
+    test uses it or, for an inherited one, no test at all.
+    """
+
+    def __init__(self) -> None:
+        self._used: set[tuple[Any, ...]] = set()
+        self._unused: dict[WrittenTest, dict[tuple[Any, ...], Problem]] = {}
+
+    def problems(self) -> dict[WrittenTest, Problem]:
+        """The first for each test that has one."""
+        return {
+            test: problem
+            for test, unused in self._unused.items()
+            for thing, problem in reversed(unused.items())
+            if thing not in self._used
+        }
+
+    def note_variables(self, test: WrittenTest, places: Mapping[str, Node], used: set[str]) -> None:
+        for name, place in places.items():
+            matrix = test.get("matrix")
+            key = "matrix" if isinstance(matrix, Entries) and name in matrix.keys else "cases"
+            if self._is_new_and_unused(test, key, name, name in used or name in ("device", "dtype", "seed")):
+                advice = f"Write `${name}` where its value belongs, or remove it."
+                self._record(test, key, name, Problem(place, f"Nothing uses the variable `{name}`. {advice}"))
+
+    def note_setup(self, test: WrittenTest, setup: Setup, checks: tuple[PlannedCheck, ...]) -> None:
+        trains = setup.mode != "pool" and any(each.manifest.judges_training for each in checks)
+        if setup.train and self._is_new_and_unused(test, "train", "", trains):
+            advice = "a pool does not train" if setup.mode == "pool" else "no check here looks at training"
+            message = (
+                f"`train` has no effect, since {advice}. Remove it, or use a check such as `loss_decreases`."
+            )
+            self._record(test, "train", "", Problem(test.place("train"), message))
+
+        is_passed = setup.call is None and not isinstance(setup.op, Formula)
+        if is_passed and not setup.given and not test.defaults.values:
+            return
+        loss = setup.train.loss if setup.train else None
+        settings = [each.check.settings for each in checks]
+        names = _names_in(
+            [setup.op, setup.call, setup.inputs, setup.options, setup.given, setup.weights, loss, *settings]
+        )
+        for group in GROUPS:
+            for name in getattr(setup, group):
+                is_used = name in names or group in names or (is_passed and group != "given")
+                if self._is_new_and_unused(test, group, name, is_used):
+                    self._record(
+                        test, group, name, Problem(place_of(test, group, name), _unused(group, name, setup))
+                    )
+
+    def _is_new_and_unused(self, test: WrittenTest, key: str, name: str, is_used: bool) -> bool:
+        thing = self._thing(test, key, name)
+        if is_used:
+            self._used.add(thing)
+        return not is_used and thing not in self._unused.get(test, ())
+
+    def _record(self, test: WrittenTest, key: str, name: str, problem: Problem) -> None:
+        self._unused.setdefault(test, {})[self._thing(test, key, name)] = problem
+
+    @staticmethod
+    def _thing(test: WrittenTest, key: str, name: str) -> tuple[Any, ...]:
+        return test if key in test.own else test.defaults, key, name
+
+
+def _unused(group: str, name: str, setup: Setup) -> str:
+    if group == "given":
+        return (
+            f"No formula uses {quoted(name)}, and the op does not receive what is under `given`. "
+            "Move it to `inputs` or `options`, or remove it."
+        )
+    formula = setup.call or setup.op
+    text = formula.text if isinstance(formula, Formula) else ""
+    what = "input" if group == "inputs" else "option"
+    message = f"The {what} {quoted(name)} is unused: the formula {quoted(text)} does not name it."
+    if setup.call is None and text.startswith(("nn.", "torch.nn.")) and "functional" not in text:
+        return f"{message} To build a module and call it, write it like `{{nn.Linear: [4, 2]}}`."
+    return f"{message} Use it there, or remove it."

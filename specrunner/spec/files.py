@@ -1,0 +1,218 @@
+"""Reads a spec file as far as can be done without a row: its own keys, and the keys of each test."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from specrunner.spec.collection_readers import mapping, no_value, read_entry
+from specrunner.spec.language import language
+from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scalar, Source
+from specrunner.spec.rules import Rule
+from specrunner.spec.scope import FAILED, Scope
+from specrunner.spec.simple_readers import read_prose, read_text
+from specrunner.spec.unknown_keys import unknown_key
+from specrunner.spec.wording import nearest_path, quoted, shown
+from specrunner.spec.yaml_tree import read_documents
+
+_PLURALS = {"device": "devices", "dtype": "dtypes"}
+_EXAMPLE = "tests:\n  - name: tanh has the right gradient\n    op: torch.tanh\n    inputs: {x: {shape: [3]}}"
+
+
+@dataclass(slots=True, eq=False)
+class WrittenTest:
+    """A test whose values are still nodes, since what they mean depends on the row."""
+
+    name: str
+    node: Entries
+    own: dict[str, Node]
+    defaults: Entries
+    constants: dict[str, Node]
+    import_paths: tuple[str, ...]
+
+    def get(self, key: str) -> Node | None:
+        return self.own.get(key) or self.defaults.values.get(key)
+
+    def place(self, key: str) -> Node:
+        """Where `key` is written, in the test or in `defaults`."""
+        return self.node.keys.get(key) or self.defaults.keys.get(key) or self.node
+
+
+@dataclass(slots=True)
+class SpecFile:
+    source: Source
+    folder: str
+    title: str = ""
+    tests: list[WrittenTest] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def read_spec(file: Path, shown_path: str) -> SpecFile:
+    spec = SpecFile(Source(shown_path), os.path.abspath(file.parent))  # noqa: PTH100
+    reader = _SpecReader(spec)
+    documents = reader.scope.attempt(read_documents, file, spec.source, spec.problems)
+    for document in () if documents is FAILED else documents:
+        reader.scope.attempt(reader.read_document, document)
+    if not spec.tests and not spec.problems:
+        spec.problems.append(
+            Problem(Node(spec.source), f"This file has no tests. A spec looks like:\n{_EXAMPLE}")
+        )
+    return spec
+
+
+def check_variable_name(key: Scalar) -> None:
+    if not key.text.isidentifier():
+        advice = "Leave out the `$` here." if key.text.startswith("$") else "Use letters, digits and `_`."
+        raise Problem(key, f"{shown(key)} cannot be a variable's name. {advice}")
+
+
+class _SpecReader:
+    """A later document keeps the `vars` and `paths` of earlier ones, and their `defaults` until it has its own."""
+
+    def __init__(self, spec: SpecFile) -> None:
+        self.spec = spec
+        self.scope = Scope(spec.problems)
+        self.rule = Rule(language().schema, "A spec", language())
+        self.test_rule = Rule({"$ref": "#/$defs/test"}, "A test", language())
+        self.constants: dict[str, Node] = {}
+        self.paths = [spec.folder]
+        self.defaults = Entries(spec.source, keys={}, values={})
+        self.names: dict[str, Node] = {}
+
+    def read_document(self, document: Node) -> None:
+        if not isinstance(document, Entries):
+            raise Problem(
+                document, f"A spec starts with the key `tests`, and this is {shown(document)}:\n{_EXAMPLE}"
+            )
+        written = self.known_keys(document, self.rule)
+        if not written and document.keys:
+            message = (
+                "If this file is no spec, start its name with `_` so that runs of its folder leave it out."
+            )
+            self.spec.problems.append(Problem(document, f"This file has no `tests`. {message}"))
+        if "vars" in written:
+            self.scope.attempt(self.read_constants, written["vars"])
+        self.scope.variables = self.constants
+        if "version" in written:
+            read_entry(document, "version", self.rule.properties["version"], self.scope)
+        if "title" in written:
+            self.scope.attempt(self.read_title, written["title"])
+        if "paths" in written:
+            self.scope.attempt(self.read_paths, written["paths"])
+        if "defaults" in written:
+            self.scope.attempt(self.read_defaults, written["defaults"])
+        if "tests" in written:
+            import_paths = tuple(dict.fromkeys([*self.paths, str(Path.cwd())]))
+            for node in self.test_nodes(written["tests"]):
+                self.scope.attempt(self.read_test, node, import_paths)
+
+    def known_keys(self, entries: Entries, rule: Rule) -> dict[str, Node]:
+        """The values by key. One that is missing is a placeholder, so that nothing complains of it again."""
+        known = {}
+        for key, value in entries.values.items():
+            place = entries.keys[key]
+            if key not in rule.properties:
+                if rule is not self.rule or not key.startswith("x-"):
+                    self.spec.problems.append(unknown_key(place, rule))
+                continue
+            if type(value) is Scalar and value.is_empty:
+                self.spec.problems.append(no_value(place))
+                value = Node(value.source)
+            key = _PLURALS.get(key, key)
+            if key in known:
+                self.spec.problems.append(
+                    Problem(place, f"`{key[:-1]}` and `{key}` are one key. Keep one of them.")
+                )
+            known[key] = value
+        return known
+
+    def read_title(self, node: Node) -> None:
+        title = read_prose(_intact(node), self.scope, self.rule.properties["title"])
+        self.spec.title = self.spec.title or title
+
+    def read_constants(self, node: Node) -> None:
+        rule = self.rule.properties["vars"]
+        if isinstance(_intact(node), Scalar):
+            node = self.constants_file(node, read_text(node, self.scope, rule))
+        entries = mapping(node, rule)
+        for key in entries.keys.values():
+            self.scope.attempt(check_variable_name, key)
+            if key.text in _PLURALS:
+                message = f"`${key.text}` is always the case's own. Set `{key.text}` under `defaults`, or rename this."
+                self.spec.problems.append(Problem(key, message))
+            if isinstance(value := entries.values[key.text], Scalar) and value.is_empty:
+                self.spec.problems.append(no_value(key))
+        self.constants = self.constants | entries.values
+
+    def constants_file(self, place: Node, path: str) -> Node:
+        file = Path(self.spec.folder, path)
+        if not os.path.isfile(file):  # noqa: PTH113
+            raise Problem(place, f"There is no file {quoted(path)}. {_FROM_THE_SPEC}{_near(file)}")
+        source = Source(Path(os.path.normpath(Path(self.spec.source.path).parent / path)).as_posix())
+        documents = read_documents(file, source, self.spec.problems)
+        if len(documents) != 1:
+            raise Problem(place, f"{quoted(path)} must hold one mapping of names to values.")
+        return documents[0]
+
+    def read_paths(self, node: Node) -> None:
+        for path in self.rule.properties["paths"].read(node, self.scope):
+            folder = Path(self.spec.folder, path)
+            if os.path.isdir(folder):  # noqa: PTH112
+                self.paths.append(os.path.normpath(folder))
+            else:
+                message = f"There is no folder {quoted(path)}. {_FROM_THE_SPEC}{_near(folder)}"
+                self.spec.problems.append(Problem(node, message))
+
+    def read_defaults(self, node: Node) -> None:
+        rule = self.rule.properties["defaults"]
+        entries = mapping(_intact(node), rule)
+        self.defaults = Entries(entries.source, keys=entries.keys, values=self.known_keys(entries, rule))
+
+    def test_nodes(self, node: Node) -> Iterator[Node]:
+        if isinstance(node, Entries) and "name" not in node.keys:
+            raise Problem(node, f"`tests` is a list, so each test starts with a dash:\n{_EXAMPLE}")
+        if isinstance(node, Items) and not node.items:
+            raise Problem(node, f"`tests` is empty. Add a test:\n{_EXAMPLE}")
+        yield from node.items if isinstance(node, Items) else [node]
+
+    def read_test(self, node: Node, import_paths: tuple[str, ...]) -> None:
+        if not isinstance(_intact(node), Entries) or not isinstance(node, Entries):
+            raise Problem(node, f"A test is a mapping with `name` and `op`, not {shown(node)}:\n{_EXAMPLE}")
+        test = WrittenTest(
+            "", node, self.known_keys(node, self.test_rule), self.defaults, self.constants, import_paths
+        )
+        self.spec.tests.append(test)
+        if not test.get("op") and node.keys.keys() <= self.test_rule.properties.keys():
+            self.spec.problems.append(
+                Problem(node, "This test needs `op`: what it tests, as in `op: torch.tanh`.")
+            )
+        if not (name := test.get("name")):
+            raise Problem(
+                node, "This test needs a `name`. If these lines belong to the test above, remove the dash."
+            )
+        test.name = " ".join(
+            read_prose(_intact(name), self.scope, self.test_rule.properties["name"]).splitlines()
+        )
+        if not test.name:
+            raise Problem(name, "`name` is empty. Say in a few words what the test shows.")
+        if first := self.names.get(test.name):
+            raise Problem(
+                name, f"The test on line {first.line + 1} has this name too. Give each test its own."
+            )
+        self.names[test.name] = node
+
+
+_FROM_THE_SPEC = "Paths start at the spec's folder."
+
+
+def _intact(node: Node) -> Node:
+    if type(node) is Node:
+        raise Reported
+    return node
+
+
+def _near(path: Path) -> str:
+    match = nearest_path(path)
+    return f" Did you mean `{match.name}`?" if match else ""

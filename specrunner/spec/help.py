@@ -1,0 +1,126 @@
+"""The schema's descriptions, key by key: for `specrunner explain KEY` and the reference."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from specrunner.model import manifests
+from specrunner.model.diagnostics import UsageError
+from specrunner.spec.schema import Schema, definition, flattened, spec_schema
+from specrunner.spec.wording import closest, listed, quoted
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    path: str
+    """Such as `parallel.fault.rank`. A check's starts with its name, and a tensor key's with `tensor`."""
+    description: str
+    facts: tuple[str, ...] = ()
+    """Short sentences on its choices, its default and where it applies."""
+    children: tuple[Key, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+
+@cache
+def sections() -> dict[str, tuple[Key, ...]]:
+    """Every key of the language, under a heading."""
+    checks = definition("checkSettings")["properties"]
+    return {
+        "File": _children("", spec_schema()),
+        "Test": _children("", definition("testKeys")),
+        "Values": (
+            _key("tensor", {"description": definition("value")["description"], **definition("described")}),
+        ),
+        "Checks": tuple(_check(manifest, checks[manifest.name]) for manifest in manifests.BUILT_IN),
+    }
+
+
+def key_help(key: str) -> str:
+    """Plain text on a key such as `timeout`, `parallel.world_size`, `fill` or `gradcheck`."""
+    wanted = key.strip().lower().removeprefix("tests.").removeprefix("defaults.").removeprefix("checks.")
+    keys = [each for section in sections().values() for each in _walk(section)]
+    if not (found := _matching(wanted, keys)):
+        foreign = [each for each in manifests.manifests().values() if each not in manifests.BUILT_IN]
+        keys += _walk(tuple(_check(each, each.settings_schema or {}) for each in foreign))
+        found = _matching(wanted, keys)
+    if not found:
+        match = closest(wanted, [name for each in keys for name in (each.path, each.name)])
+        advice = f"Did you mean `{match}`?" if match else "Try a key such as `inputs`, or a check's name."
+        raise UsageError(f"{quoted(key)} is not a key or a check. {advice}")
+    return "\n\n".join(map(_text, found))
+
+
+def _matching(wanted: str, keys: list[Key]) -> list[Key]:
+    exact = [each for each in keys if each.path == wanted]
+    return exact or [each for each in keys if each.path.endswith(f".{wanted}")]
+
+
+def _walk(keys: tuple[Key, ...]) -> Iterator[Key]:
+    for key in keys:
+        yield key
+        yield from _walk(key.children)
+
+
+def _text(key: Key) -> str:
+    lines = [key.path, *(_wrapped(each, 2) for each in (key.description, *key.facts) if each)]
+    for child in key.children:
+        lines += "", f"  {child.name}", _wrapped(" ".join([child.description, *child.facts]), 4)
+    return "\n".join(lines)
+
+
+def _wrapped(text: str, indent: int) -> str:
+    return textwrap.indent(textwrap.fill(text, _WIDTH - indent), " " * indent)
+
+
+def _check(manifest: manifests.Manifest, schema: Schema) -> Key:
+    key = _key(manifest.name, schema)
+    places = {"single": "a plain test", "train": "a test with `train`"}
+    modes = [place for mode, place in places.items() if mode in manifest.modes]
+    if parallel := sorted(manifest.modes - places.keys()):
+        modes.append(f"the mode {listed(parallel)}")
+    return Key(key.path, key.description, (*key.facts, f"For {'; '.join(modes)}."), key.children)
+
+
+def _key(path: str, written: Schema, parent: Schema | None = None) -> Key:
+    schema, _ = flattened(written, spec_schema())
+    facts = tuple(_facts(path.rpartition(".")[2], schema, parent or {}))
+    if path == "cases":
+        inner = definition("row")
+    elif path == "matrix":
+        inner = {"properties": {**schema["properties"], **definition("range")["properties"]}}
+    else:
+        inner = {} if path == "defaults" or path.endswith(".tolerance") else schema
+    return Key(path, schema.get("description", ""), facts, _children(f"{path}.", inner))
+
+
+def _children(prefix: str, schema: Schema) -> tuple[Key, ...]:
+    return tuple(_key(prefix + name, each, schema) for name, each in schema.get("properties", {}).items())
+
+
+def _facts(name: str, schema: Schema, parent: Schema) -> Iterator[str]:
+    if name in parent.get("required", ()):
+        yield "Required."
+    if choices := _choices(schema):
+        yield f"Choices: {listed(choices)}."
+    if needed := [key for each in schema.get("anyOf", ()) for key in each.get("required", ())]:
+        yield f"Needs at least one of {listed(needed)}."
+    for selector, owners in parent.get("dependentSchemas", {}).get(name, {}).get("properties", {}).items():
+        yield f"Only where `{selector}` is {listed(_choices(owners))}."
+    if "default" in schema:
+        yield f"Default: `{json.dumps(schema['default']).replace(chr(34), '')}`."
+
+
+def _choices(schema: Schema) -> list[str]:
+    first = schema.get("anyOf", [schema])[0]
+    if "items" in first:
+        return _choices(flattened(first["items"], spec_schema())[0])
+    return list(first.get("enum", ()))

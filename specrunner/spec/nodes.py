@@ -1,0 +1,90 @@
+"""YAML as it was typed, with positions, and the problems that point at it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from specrunner.model.diagnostics import Diagnostic
+
+MAX_NESTING = 100
+MAX_VALUES = 5_000_000
+
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
+
+
+@dataclass(eq=False)
+class Source:
+    path: str
+    text: str = ""
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """Split where the YAML parser counts a new line."""
+        return _LINE_BREAK.split(self.text)
+
+    def line(self, index: int) -> str:
+        return self.lines[index] if index < len(self.lines) else ""
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A place in a file, counted from 0. A bare `Node` stands for a value whose mistake is already reported."""
+
+    source: Source
+    line: int = 0
+    column: int = 0
+    width: int = 1
+    has_dollar: bool = False
+    """There may be a variable in it, at any depth."""
+    size: int = 1
+    """How many values it holds once aliases are expanded."""
+
+
+@dataclass(slots=True, eq=False)
+class Scalar(Node):
+    """Only its reader knows whether `no` or `2.10` is text, so a scalar stays as it was typed."""
+
+    text: str = ""
+    plain: bool = True
+    """Without quotes."""
+
+    @property
+    def is_empty(self) -> bool:
+        return self.plain and not self.text
+
+    def piece(self, text: str) -> Scalar:
+        """Other text, to be read as if it were typed here without quotes."""
+        return Scalar(self.source, self.line, self.column, self.width, "$" in text, 1, text)
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Items(Node):
+    items: list[Node]
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Entries(Node):
+    keys: dict[str, Scalar]
+    values: dict[str, Node]
+    last_line: int = 0
+
+
+class Problem(Exception):
+    """A mistake in a spec. A reader raises it; whoever reads the enclosing list or mapping records it."""
+
+    def __init__(self, node: Node, message: str) -> None:
+        super().__init__(message)
+        self.node = node
+        self.message = message
+
+    def diagnostic(self) -> Diagnostic:
+        node = self.node
+        line = node.source.line(node.line)
+        width = max(1, min(node.width, len(line) - node.column))
+        return Diagnostic(node.source.path, node.line + 1, node.column + 1, self.message, line, width)
+
+
+class Reported(Exception):
+    """A value could not be read, for reasons that are already recorded."""

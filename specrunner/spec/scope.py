@@ -1,0 +1,166 @@
+"""The variables of one row, and the memory of what was already read with them.
+
+A variable is bound to a node, not to a value. So `$x` is an op under `op` and a tensor under `inputs`, each value
+is checked where it lands, and a mistake points at the row that holds it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from specrunner.spec.nodes import MAX_NESTING, MAX_VALUES, Entries, Items, Node, Problem, Reported, Scalar
+from specrunner.spec.wording import quoted, suggestion
+
+REFERENCE = re.compile(r"\$([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
+FAILED: Any = object()
+"""What reading gave, when it gave problems."""
+
+_NAMED_VALUES = "named values"
+
+
+@dataclass(slots=True, eq=False)
+class CaseWord(Scalar):
+    """What `$device` or `$dtype` is bound to. Its `text` is a `DeviceName` or a `DtypeName`."""
+
+
+class _Reading(NamedTuple):
+    value: Any
+    problems: tuple[Problem, ...]
+    doubts: tuple[Problem, ...]
+
+
+class Scope:
+    def __init__(self, problems: list[Problem]) -> None:
+        self.variables: dict[str, Any] = {}
+        self.problems = problems
+        """Mistakes that make the file invalid."""
+        self.doubts: list[Problem] = []
+        """Mistakes that only make a case an error."""
+        self.used: set[str] = set()
+        self._readings: dict[Hashable, dict[tuple[str, ...], dict[tuple[Any, ...], _Reading]]] = {}
+        self._weights: dict[Node, int | None] = {}
+
+    def set_named_values(self, names: frozenset[str]) -> None:
+        self.variables[_NAMED_VALUES] = names
+
+    def is_named_value(self, name: str) -> bool:
+        """Whether the test has an input or a `given` of this name."""
+        self.used.add(_NAMED_VALUES)
+        return name in self.variables.get(_NAMED_VALUES, ())
+
+    def attempt(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        """What `read` gives, or `FAILED` once its problem is recorded."""
+        try:
+            return read(*arguments)
+        except Problem as problem:
+            self.problems.append(problem.with_traceback(None))
+        except Reported:
+            pass
+        return FAILED
+
+    def once(self, read: Callable[..., Any], *arguments: Hashable) -> Any:
+        """As `attempt` of `read(*arguments, scope)`, shared by all rows that agree on the variables it uses."""
+        by_names = self._readings.setdefault((read, arguments), {})
+        for names, by_values in by_names.items():
+            if reading := by_values.get(tuple(map(self.variables.get, names))):
+                self.used.update(names)
+                self.problems += reading.problems
+                self.doubts += reading.doubts
+                return reading.value
+
+        used_before, self.used = self.used, set()
+        problem_count, doubt_count = len(self.problems), len(self.doubts)
+        self._weights.clear()
+        value = self.attempt(read, *arguments, self)
+        names = tuple(sorted(self.used))
+        reading = _Reading(value, tuple(self.problems[problem_count:]), tuple(self.doubts[doubt_count:]))
+        by_names.setdefault(names, {})[tuple(map(self.variables.get, names))] = reading
+        used_before |= self.used
+        self.used = used_before
+        return value
+
+    def follow(self, node: Node) -> Node:
+        """`node`, or what it stands for if it is one variable and nothing else."""
+        while node.has_dollar and type(node) is Scalar and (whole := REFERENCE.fullmatch(node.text)):
+            node = self.lookup(whole[1], node)
+        if type(node) is Node:
+            raise Reported
+        return node
+
+    def lookup(self, reference: str, place: Node) -> Node:
+        node, rest = self.reach(reference, place)
+        if rest:
+            reached = quoted("$" + reference.removesuffix("." + ".".join(rest)))
+            if isinstance(node, Entries) and node.keys:
+                advice = suggestion(rest[0], node.keys, "It has")
+                raise Problem(place, f"{reached} has no key {quoted(rest[0])}. {advice}")
+            raise Problem(place, f"{reached} is not a mapping, so it has no {quoted(rest[0])}.")
+        return node
+
+    def reach(self, reference: str, place: Node) -> tuple[Node, list[str]]:
+        """Follow `name.key.key` as far as mappings go. Gives the node, and the keys that are left."""
+        node, rest = self._reach(reference, place, 0)
+        if node.has_dollar:
+            self._weights.clear()
+            self._weigh(node, 0)
+        return node, rest
+
+    def _reach(self, reference: str, place: Node, depth: int) -> tuple[Node, list[str]]:
+        name, *rest = reference.split(".")
+        self.used.add(name)
+        if name not in self.variables:
+            raise Problem(place, self._unknown(name))
+        node = self.variables[name]
+        while rest:
+            if type(node) is Scalar and (whole := REFERENCE.fullmatch(node.text)):
+                self._keep_depth(node, depth)
+                return self._reach(".".join([whole[1], *rest]), node, depth + 1)
+            if not isinstance(node, Entries) or rest[0] not in node.values:
+                break
+            node = node.values[rest.pop(0)]
+        return node, rest
+
+    def _weigh(self, node: Node, depth: int) -> int:
+        """How many values `node` holds with its variables filled in. Refuses circles and explosions."""
+        if not node.has_dollar:
+            return node.size
+        if node in self._weights:
+            if (known := self._weights[node]) is None:
+                raise Problem(
+                    node, "This variable is defined by itself. Give one in the circle a plain value."
+                )
+            return known
+        self._keep_depth(node, depth)
+        self._weights[node] = None
+        weight = self._weights[node] = 1 + sum(self._weigh(part, depth + 1) for part in self._parts(node))
+        if weight > MAX_VALUES:
+            raise Problem(node, "With its variables filled in, this is over the limit of 5 million values.")
+        return weight
+
+    def _parts(self, node: Node) -> list[Node]:
+        if isinstance(node, Scalar):
+            references = REFERENCE.findall(node.text.replace("$$", ""))
+            self.used.update(each.partition(".")[0] for each in references)
+            known = [each for each in references if each.partition(".")[0] in self.variables]
+            return [self._reach(each, node, 0)[0] for each in known]
+        if isinstance(node, Entries):
+            return list(node.values.values())
+        return node.items if isinstance(node, Items) else []
+
+    @staticmethod
+    def _keep_depth(node: Node, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise Problem(node, f"Variables are nested here beyond the limit of {MAX_NESTING} levels.")
+
+    def _unknown(self, name: str) -> str:
+        if name in ("device", "dtype"):
+            return f"`${name}` cannot be used here, since this key is read before the {name} is chosen."
+        known = [f"${each}" for each in self.variables if each != _NAMED_VALUES]
+        advice = f"{suggestion(f'${name}', known, 'Here you can use')} " if known else ""
+        return (
+            f"{quoted(f'${name}')} is not defined. {advice}"
+            "Variables come from `vars`, `matrix` and `cases`, and a dollar sign is written `$$`."
+        )

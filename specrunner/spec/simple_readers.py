@@ -1,0 +1,172 @@
+"""Readers of single words and numbers."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from specrunner.model.diagnostics import UsageError
+from specrunner.spec import scalars, words
+from specrunner.spec.nodes import Node, Problem, Scalar
+from specrunner.spec.rules import Rule
+from specrunner.spec.scope import Scope
+from specrunner.spec.slips import comma_in_number
+from specrunner.spec.wording import listed, quoted, suggestion
+
+_LIMITS = {
+    "minimum": (operator.ge, "at least"),
+    "exclusiveMinimum": (operator.gt, "above"),
+    "maximum": (operator.le, "at most"),
+    "exclusiveMaximum": (operator.lt, "below"),
+}
+
+
+def scalar(node: Node, rule: Rule, wanted: str) -> Scalar:
+    if not isinstance(node, Scalar):
+        raise rule.mismatch(node, wanted)
+    return node
+
+
+def boolean_in(node: Node) -> bool | None:
+    return words.BOOLEANS.get(node.text.lower()) if isinstance(node, Scalar) else None
+
+
+def read_boolean(node: Node, scope: Scope, rule: Rule) -> bool:
+    if (value := boolean_in(node)) is None:
+        raise rule.mismatch(node, "`true` or `false`")
+    return value
+
+
+def read_bound(node: Node, scope: Scope, rule: Rule) -> int | float:
+    number: int | float | None = scalars.number_of(node, scope)
+    if number is None or number != number:
+        raise rule.mismatch(node, "a number")
+    return _within_limits(number, node, rule)
+
+
+def read_number(node: Node, scope: Scope, rule: Rule) -> int | float:
+    number = read_bound(node, scope, rule)
+    if abs(number) > sys.float_info.max:
+        raise rule.mismatch(node, "a finite number")
+    return number
+
+
+def read_integer(node: Node, scope: Scope, rule: Rule) -> int:
+    return whole(scalars.number_of(node, scope), node, rule)
+
+
+def whole(number: Any, node: Node, rule: Rule) -> int:
+    if type(number) is float and number.is_integer():
+        number = int(number)
+    if type(number) is not int:
+        if type(number) is float and node.has_dollar and math.isfinite(number):
+            message = (
+                f"{rule.label} must be a whole number, and this is {number:g}. `//` divides and rounds down."
+            )
+            raise Problem(node, message)
+        raise rule.mismatch(node, "a whole number")
+    _within_limits(number, node, rule)
+    return number
+
+
+def _within_limits(number: int | float, node: Node, rule: Rule) -> int | float:
+    for keyword, (holds, phrase) in _LIMITS.items():
+        if keyword in rule.schema and not holds(number, limit := rule.schema[keyword]):
+            raise Problem(node, f"{rule.label} must be {phrase} {limit}, not {quoted(str(number))}.")
+    return number
+
+
+def read_text(node: Node, scope: Scope, rule: Rule) -> str:
+    node = scalar(node, rule, "text")
+    if node.has_dollar and node.plain and scalars.is_arithmetic(node):
+        return str(scalars.evaluate(node, scope))
+    if not node.text.strip():
+        raise Problem(node, f"{rule.label} is empty. Give it some text, or remove it.")
+    return scalars.text_of(node)
+
+
+def read_prose(node: Node, scope: Scope, rule: Rule) -> str:
+    return scalars.prose_of(scalar(node, rule, "text (in quotes, if it holds brackets or a colon)")).strip()
+
+
+def read_enum(node: Node, scope: Scope, rule: Rule) -> Any:
+    return choice(node, scope, rule, rule.schema["enum"])
+
+
+def choice(node: Node, scope: Scope, rule: Rule, options: list[Any]) -> Any:
+    node = scalar(node, rule, f"one of {listed(options)}")
+    typed = spelling(node.text)
+    for option in options:
+        if (
+            typed == spelling(option)
+            if isinstance(option, str)
+            else option == scalars.free_value(node, scope)
+        ):
+            return option
+    text = scalars.text_of(node)
+    raise Problem(node, f"{rule.label} cannot be {quoted(text)}. {suggestion(text, list(map(str, options)))}")
+
+
+def spelling(word: str) -> str:
+    """What `DataParallel`, `data-parallel` and `data_parallel` have in common."""
+    return word.lower().replace("_", "").replace("-", "").replace(" ", "")
+
+
+def read_dtype(node: Node, scope: Scope, rule: Rule) -> str:
+    text = scalars.text_of(scalar(node, rule, "one dtype, such as `float32`"))
+    if not (name := words.dtype_named(text)):
+        raise Problem(node, words.not_a_dtype(text))
+    return name
+
+
+def read_device(node: Node, scope: Scope, rule: Rule) -> str:
+    text = scalars.text_of(scalar(node, rule, "one device, such as `cpu` or `cuda:1`"))
+    if not (name := words.device_named(text)):
+        raise Problem(node, words.not_a_device(text))
+    return name
+
+
+def read_duration(node: Node, scope: Scope, rule: Rule) -> float:
+    return float(_quantity(scalar(node, rule, "a time, such as `90s`"), scope, words.parse_duration))
+
+
+def read_size(node: Node, scope: Scope, rule: Rule) -> int:
+    return int(_quantity(scalar(node, rule, "a size, such as `200MB`"), scope, words.parse_size))
+
+
+def _quantity(node: Scalar, scope: Scope, parse: Callable[[str], float]) -> float:
+    number = scalars.number_of(node, scope)
+    if digits := scalars.DIGITS_AND_COMMAS.match(node.text):
+        raise Problem(node, comma_in_number(digits[0]))
+    try:
+        return parse(node.text if number is None else str(number))
+    except UsageError as error:
+        raise Problem(node, str(error)) from None
+
+
+def read_versions(node: Node, scope: Scope, rule: Rule) -> str:
+    # Imported late, since few specs need it and it takes as long as reading a hundred tests.
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    text = read_text(node, scope, rule).strip()
+    specifier = f">={text}" if text[0].isdigit() else text
+    try:
+        if SpecifierSet(specifier):
+            return specifier
+    except InvalidSpecifier:
+        pass
+    raise rule.mismatch(node, 'a range of versions, such as `">=2.12"`')
+
+
+def read_package(node: Node, scope: Scope, rule: Rule) -> str:
+    text = read_text(node, scope, rule).strip()
+    found = re.fullmatch(r"\w[\w.-]*\s*([<>=!~].*)?", text)
+    if not found or not isinstance(node, Scalar):
+        raise rule.mismatch(node, "a package's name, such as `kornia` or `kornia>=0.7`")
+    if found[1]:
+        read_versions(node.piece(found[1]), scope, rule)
+    return text

@@ -1,0 +1,130 @@
+"""Readers of the keys that describe a tensor."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from specrunner.model.values import Computed, Filled, Stored, TensorValue, Traits, Written
+from specrunner.spec import scalars
+from specrunner.spec.collection_readers import complete, items_of, read_all
+from specrunner.spec.nodes import Entries, Items, Node, Problem, Scalar
+from specrunner.spec.rules import Rule
+from specrunner.spec.scope import Scope
+from specrunner.spec.simple_readers import boolean_in, choice, read_integer, whole
+from specrunner.spec.wording import shown
+
+_TRAITS = frozenset(Traits.__slots__)
+_NO_TRAITS = Traits()
+_PARAMETERS = ("mean", "std", "low", "high", "p")
+_NO_PARAMETERS: dict[str, float] = {}
+_TIMES = re.compile(r"(?<=\d) ?[xX×] ?(?=[\d$])| [xX×] ")
+_SQUARE_FILLS = ("symmetric", "positive_definite")
+
+
+def tensor(fields: dict[str, Any], entries: Entries, scope: Scope) -> TensorValue:
+    written = {key: value for key, value in fields.items() if key in _TRAITS}
+    traits = Traits(**written) if written else _NO_TRAITS
+    if "values" in fields:
+        return Written(fields["values"], traits)
+    if "file" in fields:
+        return Stored(fields["file"], fields.get("key"), traits)
+    if "formula" in fields:
+        if fields["formula"] is None:
+            raise Problem(entries.keys["formula"], "`formula` is null. For no value, write `null` alone.")
+        return Computed(fields["formula"], traits)
+    parameters = {key: fields[key] for key in _PARAMETERS if key in fields} or _NO_PARAMETERS
+    filled = Filled(fields["shape"], fields.get("fill", "normal"), parameters, traits)
+    if cause := _why_impossible(filled):
+        scope.doubts.append(Problem(entries, cause))
+    return filled
+
+
+def _why_impossible(filled: Filled) -> str | None:
+    fill, shape = filled.fill, filled.shape
+    if fill in _SQUARE_FILLS and (len(shape) < 2 or shape[-1] != shape[-2]):
+        return f"`fill: {fill}` needs a square matrix on the last two axes, and the shape is {list(shape)}."
+    if fill in ("uniform", "integers"):
+        low, high = filled.parameters.get("low", 0), filled.parameters.get("high", 1)
+        if low > high or (low == high and fill == "integers"):
+            return (
+                f"`fill: {fill}` has no values from `low` {low} up to `high` {high}. Put `high` above `low`."
+            )
+    return None
+
+
+def read_shape(node: Node, scope: Scope, rule: Rule) -> tuple[int, ...]:
+    if isinstance(node, Entries):
+        raise rule.mismatch(node, "a list of sizes, such as `[3, 4]`")
+    if isinstance(node, Scalar):
+        if node.text.startswith("(") and isinstance(sizes := scalars.evaluate(node, scope), tuple):
+            return tuple(whole(size, node, rule.item) for size in sizes)
+        if re.fullmatch(r"\d+(?: ?\* ?\d+)+", node.text):
+            axes = ", ".join(re.findall(r"\d+", node.text))
+            raise Problem(
+                node, f"{shown(node)} could be several axes or one. Write:\n[{axes}] or [{node.text}]"
+            )
+        node = node.piece(_TIMES.sub(", ", node.text.strip("[]")))
+    return tuple(read_all(rule.item, items_of(node), scope))
+
+
+def read_fill(node: Node, scope: Scope, rule: Rule) -> Any:
+    if (number := scalars.number_of(node, scope)) is not None:
+        return number
+    if (flag := boolean_in(node)) is not None:
+        return flag
+    if isinstance(node, Scalar) and node.text in _FILL_NICKNAMES:
+        raise Problem(node, f"`fill` cannot be `{node.text}`. Did you mean `{_FILL_NICKNAMES[node.text]}`?")
+    return choice(node, scope, rule, rule.schema["anyOf"][0]["enum"])
+
+
+_FILL_NICKNAMES = {
+    "random": "normal",
+    "randn": "normal",
+    "gaussian": "normal",
+    "rand": "uniform",
+    "randint": "integers",
+    "identity": "eye",
+}
+
+
+def read_axis(node: Node, scope: Scope, rule: Rule) -> int | None:
+    if boolean_in(node) is False:
+        return None
+    if scalars.number_of(node, scope) is None:
+        raise rule.mismatch(node, "an axis such as `0`, or `false`")
+    return read_integer(node, scope, rule)
+
+
+def read_numbers(node: Node, scope: Scope, rule: Rule) -> Any:
+    values = _nested_numbers(node, scope)
+    if _shape_of(values) is None:
+        raise Problem(
+            node, "The rows of `values` differ in length. A tensor's rows must all be equally long."
+        )
+    return values
+
+
+def _nested_numbers(node: Node, scope: Scope) -> Any:
+    node = scope.follow(node)
+    if isinstance(node, Items):
+        return complete([scope.attempt(_nested_numbers, item, scope) for item in node.items])
+    return _as_lists(
+        scalars.free_value(node.piece(node.text), scope) if isinstance(node, Scalar) else None, node
+    )
+
+
+def _as_lists(value: Any, node: Node) -> Any:
+    if isinstance(value, tuple | list):
+        return [_as_lists(each, node) for each in value]
+    if not isinstance(value, int | float | complex):
+        raise Problem(node, f"`values` holds only numbers, with commas between them, not {shown(node)}.")
+    return value
+
+
+def _shape_of(values: Any) -> tuple[int, ...] | None:
+    if not isinstance(values, list):
+        return ()
+    inner = {_shape_of(each) for each in values} or {()}
+    shape = inner.pop()
+    return None if inner or shape is None else (len(values), *shape)

@@ -1,0 +1,179 @@
+"""Builds nodes from PyYAML's events.
+
+PyYAML's own loaders are of no use here: they follow YAML 1.1, forget positions, let a repeated key win
+silently, and crash or fill the memory on deep nesting and on aliases of aliases.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from yaml.reader import Reader, ReaderError
+
+from specrunner.spec import slips
+from specrunner.spec.nodes import MAX_NESTING, MAX_VALUES, Entries, Items, Node, Problem, Scalar, Source
+from specrunner.spec.wording import quoted, suggestion
+
+MAX_BYTES = 20_000_000
+
+_Parser = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_TEXT_TAGS = ("!", f"{_STANDARD_TAG}str")
+_HARMLESS_TAGS = {
+    *_TEXT_TAGS,
+    *(_STANDARD_TAG + kind for kind in ("int", "float", "bool", "null", "seq", "map")),
+}
+_REST_OF_LINE = 10_000
+
+
+def read_documents(file: Path, source: Source, problems: list[Problem]) -> list[Node]:
+    """As `parse_documents`, from a file."""
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Problem(Node(source), f"This file cannot be read: {error.strerror}.") from None
+    return parse_documents(data, source, problems)
+
+
+def parse_documents(data: bytes, source: Source, problems: list[Problem]) -> list[Node]:
+    """The documents that are not empty. Sets `source.text`, and raises a problem that ends the reading."""
+    if len(data) > MAX_BYTES:
+        raise Problem(
+            Node(source), "This file is over the limit of 20 MB. Split it, or move tensors into `.npy` files."
+        )
+    try:
+        text = data.decode(Reader(data).encoding or "utf-8")
+    except ReaderError as error:
+        raise slips.unreadable(error, data, source) from None
+    source.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    slips.refuse_odd_spaces(source)
+    try:
+        return _Builder(source, problems).documents()
+    except yaml.MarkedYAMLError as error:
+        raise slips.syntax_problem(error, source) from None
+
+
+class _Builder:
+    def __init__(self, source: Source, problems: list[Problem]) -> None:
+        self.source = source
+        self.problems = problems
+        self.next_event: Any = _Parser(source.text).get_event
+        self.anchors: dict[str, tuple[Node, int]] = {}
+        """Each with the depth of the nesting inside it."""
+        self.values = 0
+        self.deepest = 0
+        self.last_line = 0
+
+    def documents(self) -> list[Node]:
+        documents = []
+        while (event := self.next_event()) is not None:
+            if isinstance(event, yaml.DocumentStartEvent):
+                documents.append(self.node(self.next_event(), 1))
+        return [each for each in documents if not (isinstance(each, Scalar) and each.is_empty)]
+
+    def node(self, event: Any, depth: int) -> Node:
+        if type(event) is yaml.AliasEvent:
+            return self.alias(event, depth)
+        if event.tag is not None and event.tag not in _HARMLESS_TAGS:
+            self.problems.append(slips.tag_problem(self.place(event), event.tag.replace(_STANDARD_TAG, "!!")))
+        if event.anchor is None:
+            return self.scalar(event) if type(event) is yaml.ScalarEvent else self.collection(event, depth)
+        deepest_outside, self.deepest = self.deepest, depth
+        node = self.scalar(event) if type(event) is yaml.ScalarEvent else self.collection(event, depth)
+        self.anchors[event.anchor] = node, self.deepest - depth
+        self.deepest = max(self.deepest, deepest_outside)
+        return node
+
+    def scalar(self, event: Any) -> Scalar:
+        start, end, text = event.start_mark, event.end_mark, event.value
+        line, column = start.line, start.column
+        if end.line == line:
+            width, self.last_line = end.column - column, line
+        else:
+            width, self.last_line = _REST_OF_LINE, end.line - (end.column == 0)
+        self.values += 1
+        plain = not event.style and event.tag not in _TEXT_TAGS
+        return Scalar(self.source, line, column, width, "$" in text, 1, text, plain)
+
+    def alias(self, event: Any, depth: int) -> Node:
+        self.last_line = event.end_mark.line
+        if event.anchor not in self.anchors:
+            advice = suggestion(event.anchor, self.anchors, "There is") if self.anchors else ""
+            name = quoted(f"&{event.anchor}")
+            message = f"No anchor {name} is complete above this line. {advice or 'Define it first.'}"
+            raise Problem(self.place(event), message)
+        node, height = self.anchors[event.anchor]
+        self.values += node.size
+        self.keep_limits(event, depth + height)
+        return node
+
+    def collection(self, event: Any, depth: int) -> Node:
+        self.keep_limits(event, depth)
+        values_before = self.values
+        self.values += 1
+        children: list[Node] = []
+        has_dollar = False
+        while not isinstance(inner := self.next_event(), yaml.CollectionEndEvent):
+            child = self.node(inner, depth + 1)
+            has_dollar = has_dollar or child.has_dollar
+            children.append(child)
+        self.keep_limits(event, depth)
+
+        start, end = event.start_mark, inner.end_mark
+        is_mapping = type(event) is yaml.MappingStartEvent
+        if event.flow_style:
+            self.last_line = end.line
+            mend = slips.mend_flow_mapping if is_mapping else slips.mend_flow_list
+            children = mend(children, self.problems)
+        width = end.column - start.column if end.line == start.line else _REST_OF_LINE
+        place = self.source, start.line, start.column, width, has_dollar, self.values - values_before
+        if not is_mapping:
+            return Items(*place, items=children)
+        return self.fill(Entries(*place, keys={}, values={}, last_line=self.last_line), children)
+
+    def fill(self, mapping: Entries, children: list[Node]) -> Entries:
+        merged: set[str] = set()
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key, Scalar):
+                self.problems.append(Problem(key, slips.KEY_IS_NO_WORD))
+            elif key.text == "<<" and key.plain:
+                merged |= self.merge(mapping, value)
+            elif key.text in mapping.keys and key.text not in merged:
+                self.problems.append(slips.repeated_key(mapping.keys[key.text], key))
+            else:
+                merged.discard(key.text)
+                mapping.keys[key.text] = key
+                mapping.values[key.text] = value
+        return mapping
+
+    def merge(self, mapping: Entries, others: Node) -> set[str]:
+        """Add the keys that `mapping` lacks, and return them."""
+        added = set()
+        for other in others.items if isinstance(others, Items) else [others]:
+            if not isinstance(other, Entries):
+                self.problems.append(
+                    Problem(other, "`<<` takes the alias of a mapping, as in `<<: *common`.")
+                )
+                continue
+            for name, key in other.keys.items():
+                if name not in mapping.keys:
+                    mapping.keys[name], mapping.values[name] = key, other.values[name]
+                    added.add(name)
+        return added
+
+    def keep_limits(self, event: Any, depth: int) -> None:
+        if depth > self.deepest:
+            self.deepest = depth
+        if depth > MAX_NESTING:
+            message = f"Lists and mappings are nested here beyond the limit of {MAX_NESTING} levels."
+            raise Problem(self.place(event), message)
+        if self.values > MAX_VALUES:
+            message = "With its aliases expanded, this file is over the limit of 5 million values."
+            raise Problem(self.place(event), message)
+
+    def place(self, event: Any) -> Node:
+        start, end = event.start_mark, event.end_mark
+        return Node(self.source, start.line, start.column, end.column - start.column)
