@@ -36,6 +36,8 @@ KNOWN_FAILURE = "KnownFailure"
 """The kind of the skip that a known failure ends as. Unlike other skips, it ran."""
 NOT_RUN = "NotRun"
 """The kind of the skip for a case that the run stopped before."""
+OUT_OF_MEMORY = "OutOfMemory"
+"""The kind of the error after which a case that shared its GPU is tried again alone."""
 INTERNAL_ERROR = "InternalError"
 """The kind of the error for a bug in specrunner."""
 

@@ -1,0 +1,1 @@
+"""Descriptions to live ops, tensors and formulas."""

@@ -1,0 +1,84 @@
+"""Dotted names to the objects that they stand for."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import os
+import pkgutil
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from specrunner.build.errors import BuildError, spec_code, suggestion
+
+PREDEFINED: dict[str, Any] = {
+    "torch": torch,
+    "nn": torch.nn,
+    "F": torch.nn.functional,
+    "optim": torch.optim,
+    "np": np,
+    "math": math,
+    **{function.__name__: function for function in (len, abs, min, max, sum)},
+    **{kind.__name__: kind for kind in (int, float, list)},
+}
+
+SET_BY_IMPORTS: dict[str, str] = {}
+"""Environment variables that modules set as they loaded. A module loads once, so these outlast a case."""
+
+
+def resolve(dotted: str, values: Iterable[str] = ()) -> Any:
+    """Imports what `dotted` needs. `values` are other words that its first one may be a slip for."""
+    first, *rest = dotted.split(".")
+    found = PREDEFINED[first] if first in PREDEFINED else _import(first)
+    if found is None:
+        raise BuildError(_unknown_first_word(first, values))
+    path = first
+    for word in rest:
+        found = _member(found, path, word)
+        path += f".{word}"
+    return found
+
+
+def _member(owner: Any, path: str, word: str) -> Any:
+    with spec_code(f"Looking up `{path}.{word}`"):
+        if hasattr(owner, word):
+            return getattr(owner, word)
+    known = list(dir(owner))
+    if isinstance(owner, ModuleType) and hasattr(owner, "__path__"):
+        if (submodule := _import(f"{owner.__name__}.{word}")) is not None:
+            return submodule
+        known += [module.name for module in pkgutil.iter_modules(owner.__path__)]
+    raise BuildError(f"`{path}` has no `{word}`.{suggestion(word, known, f'{path}.')}")
+
+
+def _import(module: str) -> ModuleType | None:
+    """`None` when the module does not exist, as opposed to failing while it loads."""
+    if module in sys.modules:
+        return sys.modules[module]
+    before = dict(os.environ)
+    with spec_code(f"Importing `{module}`"):
+        try:
+            return importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if error.name != module:
+                raise
+        finally:
+            SET_BY_IMPORTS.update(os.environ.items() - before.items())
+    return None
+
+
+def _unknown_first_word(word: str, values: Iterable[str]) -> str:
+    problem = f"`{word}` is not a named value, and no module of that name can be imported."
+    for home in ("torch", "F", "nn"):
+        if hasattr(PREDEFINED[home], word):
+            return f"{problem} Did you mean `{home}.{word}`?"
+    importable = [module.name for module in pkgutil.iter_modules()]
+    hint = suggestion(word, [*values, *PREDEFINED]) or suggestion(word, importable)
+    return (
+        f"{problem}{hint} A package must be installed, and a file of yours be beside the spec or in `paths`."
+    )
