@@ -1,0 +1,91 @@
+"""`gradcheck`: the backward agrees with finite differences, for inputs and module parameters."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from specrunner import gradients
+from specrunner.build.errors import BuildError, OpRaised, blame, suggestion
+from specrunner.build.nested import tensors_in
+from specrunner.build.seeds import derived_seed
+from specrunner.build.subject import Subject
+from specrunner.checks.trial import Trial
+from specrunner.model.results import Status, Verdict
+
+_ENDINGS = {
+    "passed": (Status.PASSED, ""),
+    "failed": (Status.FAILED, "WrongGradient"),
+    "undecided": (Status.ERROR, "Undecided"),
+}
+
+
+def check(trial: Trial) -> Verdict:
+    return examine(trial, gradients.check_gradients)
+
+
+def examine(trial: Trial, method: Callable[..., gradients.GradientResult]) -> Verdict:
+    subject = trial.subject()
+    subject.move_off_constants()
+    operands = _operands(subject, trial.settings.get("wrt"))
+    names = [operand.name for operand in operands]
+
+    def function(tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
+        subject.output = subject.invoke_with(dict(zip(names, tensors, strict=True)))
+        return tensors_in(subject.output, "output")
+
+    subject.seed_call()
+    try:
+        result = method(function, operands, _settings(trial))
+    except (BuildError, OpRaised):
+        raise
+    except Exception as error:
+        if (stage := _stage_of(error)) is None:
+            raise
+        raise blame(error, stage) from error
+    status, kind = _ENDINGS[result.verdict]
+    return Verdict(
+        status, result.headline, result.details, kind, {"gradient": result.to_json()}, result.notes
+    )
+
+
+def _settings(trial: Trial) -> gradients.Settings:
+    tolerance = trial.check.tolerance(trial.setup.dtype)
+    written: dict[str, Any] = {key: value for key, value in trial.settings.items() if key != "wrt"}
+    seed = derived_seed(trial.setup.seed, "<probes>", trial.draw)
+    return gradients.Settings(rtol=tolerance.rtol, atol=tolerance.atol, seed=seed, **written)
+
+
+def _operands(subject: Subject, wrt: Sequence[str] | None) -> list[gradients.Operand]:
+    tensors = subject.tensors()
+    chosen = (
+        set(subject.variables()) if wrt is None else {full for name in wrt for full in _select(name, tensors)}
+    )
+    return [
+        gradients.Operand(name, tensor.detach(), name in chosen, name in subject.values.symmetric)
+        for name, tensor in (tensors | subject.buffers()).items()
+    ]
+
+
+def _select(name: str, tensors: Mapping[str, Tensor]) -> list[str]:
+    """The tensors that a name under `wrt` stands for: one, or all inside a list, a dict or a layer."""
+    inside = [full for full in tensors if full == name or full.startswith((f"{name}.", f"{name}["))]
+    if not inside:
+        hint = suggestion(name, tensors) or f" There are: {', '.join(list(tensors)[:12]) or 'none'}."
+        raise BuildError(f"`wrt` names `{name}`, which is no tensor among the inputs and parameters.{hint}")
+    if not (selected := [full for full in inside if tensors[full].requires_grad]):
+        raise BuildError(
+            f"`wrt` names `{name}`, which has no gradient. It must be floating, with `requires_grad`."
+        )
+    return selected
+
+
+def _stage_of(error: Exception) -> str | None:
+    """Which part of the op raised; `None` when the exception is our own."""
+    functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if Subject.invoke.__name__ in functions:
+        return "forward"
+    return "backward" if {"grad", "backward"}.intersection(functions) else None

@@ -1,0 +1,42 @@
+"""`raises`: constructing or calling the op, or its backward, raises the stated exception."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from specrunner.build.errors import OpRaised, describe, stack
+from specrunner.checks.backward import random_backward
+from specrunner.checks.trial import Trial
+from specrunner.checks.verdicts import failed, is_out_of_memory, passed
+from specrunner.model.results import Verdict
+
+
+def check(trial: Trial) -> Verdict:
+    try:
+        subject = trial.subject()
+        random_backward(subject, subject.forward(subject.arguments))
+    except OpRaised as raised:
+        error = raised.error
+        if is_expected(trial.settings, type_names(error), str(error)):
+            return passed(f"The {raised.stage} raised {describe(error)}")
+        if is_out_of_memory(error):
+            raise
+        headline = f"Expected {expectation(trial.settings)}, but the {raised.stage} raised {describe(error)}"
+        return failed(headline, *stack(error), kind="WrongException")
+    return failed(f"Expected {expectation(trial.settings)}, but nothing was raised.", kind="NothingRaised")
+
+
+def type_names(error: BaseException) -> list[str]:
+    """The exception's class and its bases. Names are enough, and spare the author an import path."""
+    return [kind.__name__ for kind in type(error).__mro__ if issubclass(kind, BaseException)]
+
+
+def is_expected(settings: Mapping[str, Any], names: Collection[str], message: str) -> bool:
+    right_type = "type" not in settings or settings["type"].rpartition(".")[2] in names
+    return right_type and settings.get("message", "") in message
+
+
+def expectation(settings: Mapping[str, Any]) -> str:
+    kind: str = settings.get("type", "an exception")
+    return f'{kind} with "{settings["message"]}" in its message' if "message" in settings else kind
