@@ -1,0 +1,6 @@
+"""`python -m specrunner`."""
+
+from specrunner.cli import main
+
+if __name__ == "__main__":
+    main()

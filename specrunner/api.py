@@ -1,0 +1,111 @@
+"""The Python API, which the command line uses too."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from specrunner.execute.engine import Engine
+from specrunner.execute.local import LocalEngine
+from specrunner.execute.options import EngineOptions
+from specrunner.execute.session import Session
+from specrunner.loading import StrPath, load
+from specrunner.model.cases import Plan
+from specrunner.model.events import Subscriber
+from specrunner.model.results import Run
+
+
+def file_reports(
+    *,
+    junit: StrPath | None = None,
+    junit_strict: bool = False,
+    json: StrPath | None = None,
+    html: StrPath | None = None,
+) -> list[Subscriber]:
+    """Subscribers that write these files. A path that cannot be written is refused now, before the run."""
+    from specrunner.report.files import ensure_writable
+
+    for path in filter(None, (junit, json, html)):
+        ensure_writable(Path(path))
+    reports: list[Subscriber] = []
+    if junit:
+        from specrunner.report.junit import JUnitReport
+
+        reports.append(JUnitReport(Path(junit), junit_strict))
+    if json:
+        from specrunner.report.json_results import JsonReport
+
+        reports.append(JsonReport(Path(json)))
+    if html:
+        from specrunner.report.html import HtmlReport
+
+        reports.append(HtmlReport(Path(html)))
+    return reports
+
+
+class Runner:
+    """Runs plans, each in fresh workers from one warm fork server. Use it in a `with` statement."""
+
+    def __init__(
+        self,
+        *,
+        jobs: int | None = None,
+        gpus: Sequence[int] | None = None,
+        workers_per_gpu: int | None = None,
+        update_snapshots: bool = False,
+        in_process: bool = False,
+        pdb: bool = False,
+    ) -> None:
+        options = EngineOptions(
+            jobs=jobs,
+            gpus=None if gpus is None else tuple(gpus),
+            workers_per_gpu=workers_per_gpu,
+            update_snapshots=update_snapshots,
+            in_process=in_process,
+            pdb=pdb,
+        )
+        self._engine: Engine = LocalEngine(options)
+        # A loop of its own, which leaves the thread's current one as it is.
+        self._loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+
+    def run(
+        self,
+        plan: Plan,
+        subscribers: Sequence[Subscriber] = (),
+        *,
+        max_failures: int | None = None,
+        allow_empty: bool = False,
+    ) -> Run:
+        session = Session(plan, subscribers, max_failures=max_failures, allow_empty=allow_empty)
+        return self._loop.run(session.run(self._engine))
+
+    def close(self) -> None:
+        with self._loop:
+            self._loop.run(self._engine.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def run(
+    *targets: StrPath | Plan,
+    jobs: int | None = None,
+    seed: int = 0,
+    junit: StrPath | None = None,
+    json: StrPath | None = None,
+    html: StrPath | None = None,
+    subscribers: Sequence[Subscriber] = (),
+) -> Run:
+    """Runs specs, or one plan from `load`, and prints nothing. `Runner` has the other options."""
+    paths = [target for target in targets if not isinstance(target, Plan)]
+    plan = next((target for target in targets if isinstance(target, Plan)), None)
+    if plan is not None and (len(targets) > 1 or seed):
+        raise TypeError("A plan stands alone, and has its seed from `load`.")
+    reports = file_reports(junit=junit, json=json, html=html)
+    with Runner(jobs=jobs) as runner:
+        return runner.run(plan or load(*paths, seed=seed), [*reports, *subscribers])

@@ -1,0 +1,76 @@
+"""The commands that read specs and run nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING
+
+import typer
+
+from specrunner.cli import flags
+from specrunner.model.results import ExitCode
+from specrunner.report.text import counted, printable
+
+if TYPE_CHECKING:
+    from specrunner.model.cases import Plan
+
+
+def validate(targets: flags.Targets = None) -> None:
+    """Check specs for mistakes, without importing or running anything that they name."""
+    from specrunner.loading import load
+    from specrunner.report.diagnostics import print_diagnostics
+
+    plan = load(*targets or ())
+    problems = [diagnostic for file in plan.invalid for diagnostic in file.diagnostics]
+    problems += dict.fromkeys(case.problem for case in plan.cases() if case.problem)
+    print_diagnostics(problems, sys.stdout)
+    if problems:
+        files = len({problem.path for problem in problems})
+        print(f"{counted(len(problems), 'problem')} in {counted(files, 'file')}.")
+        raise typer.Exit(ExitCode.INVALID)
+    _require_cases(plan)
+    cases = sum(len(job.cases) for job in plan.jobs)
+    print(f"No problems in {counted(len(plan.sources), 'file')} with {counted(cases, 'case')}.")
+
+
+def list_cases(
+    targets: flags.Targets = None,
+    keywords: flags.Keywords = None,
+    tags: flags.Tags = None,
+    devices: flags.Devices = None,
+) -> None:
+    """Print the id of each case that `run` would run."""
+    from specrunner.loading import load
+    from specrunner.report.diagnostics import print_diagnostics
+
+    plan = load(
+        *targets or (),
+        keywords=keywords or (),
+        tags=flags.comma_separated(tags),
+        devices=flags.comma_separated(devices),
+    )
+    with contextlib.suppress(BrokenPipeError):
+        sys.stdout.writelines(f"{printable(case.info.id)}\n" for case in plan.cases())
+    if plan.invalid:
+        print_diagnostics(
+            (diagnostic for file in plan.invalid for diagnostic in file.diagnostics), sys.stderr
+        )
+        raise typer.Exit(ExitCode.INVALID)
+    _require_cases(plan)
+
+
+def schema() -> None:
+    """Print the JSON Schema of spec files, for editors."""
+    from specrunner.spec import schema_text
+
+    sys.stdout.buffer.write(schema_text().encode())
+
+
+def _require_cases(plan: Plan) -> None:
+    if not plan.jobs:
+        cause = (
+            "No case matches." if plan.sources else "No spec file was found. `specrunner init` writes one."
+        )
+        print(cause, file=sys.stderr)
+        raise typer.Exit(ExitCode.NOTHING_RAN)

@@ -1,0 +1,128 @@
+"""`specrunner run`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from specrunner.cli import flags, reporting
+from specrunner.cli.flags import CHOOSING, REPORTS, comma_separated
+from specrunner.model.diagnostics import UsageError
+
+if TYPE_CHECKING:
+    from specrunner.model.cases import Plan
+
+RUNNING, DEBUGGING = "Running", "Debugging"
+
+
+def _flag(*names: str, panel: str, help: str, metavar: str | None = None, min: int | None = None) -> object:
+    return typer.Option(*names, help=help, metavar=metavar, min=min, rich_help_panel=panel)
+
+
+def run(
+    targets: flags.Targets = None,
+    keywords: flags.Keywords = None,
+    tags: flags.Tags = None,
+    devices: flags.Devices = None,
+    last_failed: Annotated[
+        bool, _flag("--last-failed", "--lf", panel=CHOOSING, help="Only the cases that failed last time.")
+    ] = False,
+    allow_empty: Annotated[
+        bool, _flag("--allow-empty", panel=CHOOSING, help="Exit with 0, not 5, when nothing ran.")
+    ] = False,
+    seed: flags.Seed = 0,
+    jobs: Annotated[
+        int | None,
+        _flag("-j", "--jobs", panel=RUNNING, min=1, help="Processes at once. Default: one a core."),
+    ] = None,
+    gpus: Annotated[
+        str | None, _flag("--gpus", panel=RUNNING, metavar="0,2", help="Use only these of the visible GPUs.")
+    ] = None,
+    workers_per_gpu: Annotated[
+        int | None,
+        _flag("--workers-per-gpu", panel=RUNNING, min=1, help="Jobs on one GPU at once. Default: 1."),
+    ] = None,
+    timeout: Annotated[
+        str | None,
+        _flag("--timeout", panel=RUNNING, metavar="TIME", help="For tests that set none. Default: 5min."),
+    ] = None,
+    exit_first: Annotated[bool, _flag("-x", panel=RUNNING, help="Stop at the first failure.")] = False,
+    max_failures: Annotated[
+        int | None, _flag("--max-failures", panel=RUNNING, min=1, help="Stop after this many failures.")
+    ] = None,
+    update_snapshots: Annotated[
+        bool, _flag("--update-snapshots", panel=RUNNING, help="Record the outputs that `snapshot` compares.")
+    ] = False,
+    junit: flags.Junit = None,
+    junit_strict: flags.JunitStrict = False,
+    json: flags.Json = None,
+    html: flags.Html = None,
+    durations: Annotated[
+        int, _flag("--durations", panel=REPORTS, min=0, help="List this many slowest cases.")
+    ] = 0,
+    verbose: flags.Verbose = False,
+    quiet: flags.Quiet = False,
+    in_process: Annotated[
+        bool, _flag("--in-process", panel=DEBUGGING, help="Run cases here, one by one, with live output.")
+    ] = False,
+    pdb: Annotated[
+        bool, _flag("--pdb", panel=DEBUGGING, help="Stop in the debugger at each failure.")
+    ] = False,
+) -> None:
+    """Run specs."""
+    from specrunner import api, loading
+
+    with api.Runner(
+        jobs=jobs,
+        gpus=_gpu_indices(gpus),
+        workers_per_gpu=workers_per_gpu,
+        update_snapshots=update_snapshots,
+        in_process=in_process,
+        pdb=pdb,
+    ) as runner:
+        from specrunner.report.last_failed import remember_failures
+        from specrunner.spec import parse_duration
+
+        files = reporting.files(junit, junit_strict, json, html)
+        load = functools.partial(
+            loading.load,
+            *targets or (),
+            keywords=keywords or (),
+            tags=comma_separated(tags),
+            devices=comma_separated(devices),
+            seed=seed,
+            timeout=None if timeout is None else parse_duration(timeout),
+        )
+        plan = _only_last_failed(load) if last_failed else load()
+        live = not (in_process or pdb)
+        with reporting.screen(verbose=verbose, quiet=quiet, durations=durations, live=live) as screen:
+            finished = runner.run(
+                plan,
+                [*files, remember_failures, *screen],
+                max_failures=1 if exit_first else max_failures,
+                allow_empty=allow_empty,
+            )
+    raise typer.Exit(finished.exit_code)
+
+
+def _only_last_failed(load: Callable[..., Plan]) -> Plan:
+    from specrunner.report.last_failed import last_failed
+
+    plan = load(ids=last_failed())
+    if plan.jobs:
+        return plan
+    print("None of these cases failed last time, so all of them run.", file=sys.stderr)
+    return load()
+
+
+def _gpu_indices(gpus: str | None) -> list[int] | None:
+    if gpus is None:
+        return None
+    words = [word.removeprefix("cuda:") for word in comma_separated([gpus])]
+    if not words or not all(word.isdecimal() for word in words):
+        raise UsageError(f"--gpus takes the numbers of GPUs, such as `--gpus 0,2`, not `{gpus}`.")
+    return [int(word) for word in words]

@@ -1,0 +1,59 @@
+"""Verdicts for a process that died or hung."""
+
+from __future__ import annotations
+
+import re
+import signal
+from pathlib import Path
+
+from specrunner.model.results import Status, Verdict
+
+_OUR_FOLDER = str(Path(__file__).parents[1])
+_FRAME = re.compile(r'  File "(?P<file>.*)", line (?P<line>\d+) in (?P<function>.*)')
+_HINTS = {
+    -signal.SIGKILL: "The system sends SIGKILL when it runs out of memory.",
+    -signal.SIGSEGV: "Compiled code touched memory that is not its own.",
+}
+
+
+def how_it_ended(code: int | None) -> str:
+    if code is None:
+        return "was lost with its fork server"
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    return f"was killed by {name}"
+
+
+def crashed(code: int | None, dump: str, who: str = "The process") -> Verdict:
+    hint = (_HINTS[code],) if code in _HINTS else ()
+    headline = f"{who} {how_it_ended(code)} before the case ended."
+    return Verdict(Status.ERROR, headline, (*hint, *stack_details("It was at", dump)), "Crash")
+
+
+def timed_out(seconds: float, dump: str) -> Verdict:
+    frame = next(filter(None, map(_FRAME.match, _users_lines(dump))), None)
+    where = f", in {frame['function']} ({Path(frame['file']).name}:{frame['line']})" if frame else ""
+    details = (*stack_details("It was stuck at", dump), "If it is only slow, raise the test's `timeout`.")
+    return Verdict(Status.ERROR, f"The case timed out after {seconds:g} s{where}.", details, "Timeout")
+
+
+def stack_details(title: str, dump: str) -> tuple[str, ...]:
+    """A `faulthandler` dump as a paragraph for a verdict, without the frames of the worker itself."""
+    lines = _users_lines(dump)
+    if not any(map(_FRAME.match, lines)):
+        lines = _stack_lines(dump)
+    return (f"{title} (innermost call first):\n" + "\n".join(lines),) if lines else ()
+
+
+def _users_lines(dump: str) -> list[str]:
+    return [line for line in _stack_lines(dump) if _OUR_FOLDER not in line and '"<string>"' not in line]
+
+
+def _stack_lines(dump: str) -> list[str]:
+    threads = [block.splitlines() for block in dump.split("\n\n") if "  File " in block]
+    # The main thread, which runs the op, is printed last.
+    frames = [[line for line in thread if line.startswith("  ")] for thread in reversed(threads)]
+    return [
+        line for index, thread in enumerate(frames) for line in ["Another thread:"] * bool(index) + thread
+    ]

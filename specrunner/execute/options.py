@@ -1,0 +1,39 @@
+"""How a run uses its machine."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_CPU_QUOTA_FILES = (
+    ("/sys/fs/cgroup/cpu.max",),
+    ("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"),
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EngineOptions:
+    jobs: int | None = None
+    """The most processes at work at once; `None` for one on each usable core."""
+    gpus: tuple[int, ...] | None = None
+    """Indices among the visible GPUs; `None` for all."""
+    workers_per_gpu: int | None = None
+    """`None` is one, but lets a pool's `workers_per_device` ask for more."""
+    update_snapshots: bool = False
+    in_process: bool = False
+    pdb: bool = False
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within any CPU quota of its container."""
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    for names in _CPU_QUOTA_FILES:
+        if Path(names[0]).exists():
+            quota, period = " ".join(Path(name).read_text() for name in names).split()
+            if quota.isdigit():
+                return min(cores, math.ceil(int(quota) / int(period)))
+    return cores

@@ -1,0 +1,115 @@
+"""`mode: pool`: one case's samples, fanned out over the scheduler and gathered into one verdict."""
+
+from __future__ import annotations
+
+import dataclasses
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from specrunner.execute.backlog import Backlog
+from specrunner.execute.capture import Excerpt
+from specrunner.execute.context import Context
+from specrunner.execute.ledger import Attempt
+from specrunner.execute.messages import Task
+from specrunner.execute.scheduler import Demand
+from specrunner.execute.singles import needs_device_alone, worker_kind
+from specrunner.model.cases import Case, Job
+from specrunner.model.results import Status, Verdict
+from specrunner.model.setups import Parallel
+
+_CAUSES_SHOWN = 20
+
+
+async def run_pool(context: Context, job: Job) -> None:
+    assert job.setup.parallel is not None
+    for case in job.cases:
+        settled = False
+        while not settled:
+            pool = _Pool(context, job, job.setup.parallel, case)
+            await pool.run()
+            settled = context.ledger.settle(job.setup, case, pool.verdict(), pool.attempt())
+
+
+class _Pool:
+    def __init__(self, context: Context, job: Job, parallel: Parallel, case: Case) -> None:
+        self.context = context
+        self.setup = job.setup
+        self.parallel = parallel
+        self.case = case
+        self.verdicts: dict[int, Verdict] = {}
+        self.devices: Counter[str] = Counter()
+        self.pids: dict[int, None] = {}
+        self.stdout, self.stderr = Excerpt(), Excerpt()
+        self.first_start = self.last_end = 0.0
+
+    async def run(self) -> None:
+        samples = range(self.parallel.samples)
+        if self.case.check.name != "same_as_single":
+            await self._fan_out([Task(self.setup, (self.case,), "check", sample) for sample in samples])
+            return
+        with tempfile.TemporaryDirectory(dir=self.context.scratch, ignore_cleanup_errors=True) as folder:
+            tasks = [Task(self.setup, (self.case,), "record", sample, folder) for sample in samples]
+            await self._fan_out(tasks)
+            came_back = [task for task in tasks if self.verdicts[task.sample].status is Status.PASSED]
+            if came_back:
+                single = worker_kind(self.setup, owner=folder)
+                backlog = Backlog(self.context, single, Demand(self.setup.device), self._on_done, lanes=1)
+                await backlog.run([dataclasses.replace(task, action="compare") for task in came_back])
+
+    async def _fan_out(self, tasks: list[Task]) -> None:
+        device, limit = self.setup.device, self.context.options.workers_per_gpu
+        per_device = self.parallel.workers_per_device or (2 if device == "cpu" else 1)
+        if limit and device != "cpu":
+            per_device = min(per_device, limit)
+        lanes = per_device * max(1, len(self.context.slots.scheduler.candidates(device)))
+        demand = Demand(device, sharing=per_device, alone=needs_device_alone([self.case]))
+        kind = worker_kind(self.setup)
+        await Backlog(self.context, kind, demand, self._on_done, lanes=lanes, largest_batch=1).run(tasks)
+
+    def _on_done(self, task: Task, verdicts: Sequence[Verdict], attempt: Attempt) -> None:
+        earlier = self.verdicts.get(task.sample)
+        notes = (*(earlier.notes if earlier else ()), *verdicts[0].notes)
+        self.verdicts[task.sample] = dataclasses.replace(verdicts[0], notes=notes)
+        if task.action != "compare":
+            self.devices.update(attempt.devices)
+            self.pids |= dict.fromkeys(attempt.pids)
+            self.stdout.add(attempt.stdout.encode())
+            self.stderr.add(attempt.stderr.encode())
+        if attempt.started:
+            self.first_start = min(self.first_start or attempt.started, attempt.started)
+            self.last_end = max(self.last_end, attempt.started + attempt.duration)
+
+    def attempt(self) -> Attempt:
+        duration = self.last_end - self.first_start
+        devices, pids = tuple(sorted(self.devices)), tuple(self.pids)
+        return Attempt(self.first_start, duration, devices, pids, str(self.stdout), str(self.stderr))
+
+    def verdict(self) -> Verdict:
+        return gather([self.verdicts[sample] for sample in sorted(self.verdicts)], self.devices)
+
+
+def gather(verdicts: Sequence[Verdict], devices: Counter[str]) -> Verdict:
+    """One verdict from those of the samples, which count from 1."""
+    lost: dict[str, list[int]] = defaultdict(list)
+    for number, verdict in enumerate(verdicts, 1):
+        if verdict.status is not Status.PASSED:
+            lost[verdict.headline].append(number)
+    succeeded = len(verdicts) - sum(map(len, lost.values()))
+    headline = f"{succeeded} of {len(verdicts)} samples succeeded"
+    spread = ", ".join(f"{count} on {device}" for device, count in sorted(devices.items()))
+    notes = tuple(dict.fromkeys(note for verdict in verdicts for note in verdict.notes))
+    causes = [{"cause": cause, "samples": numbers} for cause, numbers in lost.items()]
+    pool = {"samples": len(verdicts), "succeeded": succeeded, "devices": dict(devices), "lost": causes}
+    if not lost:
+        data = {**verdicts[0].data, "pool": pool}
+        return Verdict(Status.PASSED, f"{headline} ({spread}).", data=data, notes=notes)
+    # An error outranks a failure, so that `known_failure` never hides a crash.
+    order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
+    number, worst = min(enumerate(verdicts, 1), key=lambda pair: order.index(pair[1].status))
+    lines = [f"Sample{'s' * (len(n) > 1)} {', '.join(map(str, n))}: {cause}" for cause, n in lost.items()]
+    if len(lines) > _CAUSES_SHOWN:
+        lines[_CAUSES_SHOWN:] = [f"And {len(lines) - _CAUSES_SHOWN} more causes, which `--json` lists."]
+    details = (*lines, *([f"Samples run: {spread}."] if spread else []), *worst.details)
+    headline = f"{headline}. Sample {number}: {worst.headline}"
+    return Verdict(worst.status, headline, details, worst.kind, {**worst.data, "pool": pool}, notes)

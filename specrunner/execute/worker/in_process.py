@@ -1,0 +1,108 @@
+"""Running cases in the main process, one by one, for live output and the debugger."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from specrunner.execute.ledger import Attempt, Ledger
+from specrunner.execute.messages import Task
+from specrunner.execute.options import EngineOptions
+from specrunner.execute.session import STOP_SIGNALS
+from specrunner.execute.singles import replicas_of, settle, tasks_of
+from specrunner.execute.worker.debugger import stop_at_failure
+from specrunner.execute.worker.start import use_device
+from specrunner.execute.worker.state import ProcessState
+from specrunner.execute.worker.tasks import perform, trials_of
+from specrunner.model.cases import Job
+from specrunner.model.setups import RANK_PROCESS_MODES
+
+
+async def run_in_process(
+    jobs: Sequence[Job], ledger: Ledger, accelerators: Sequence[str], options: EngineOptions
+) -> list[Job]:
+    """Returns the jobs that need processes of their own: pools, rank groups, and those with `env`."""
+    left = []
+    state = ProcessState()
+    importer = _Importer()
+    for job in jobs:
+        if job.setup.env or job.setup.mode in RANK_PROCESS_MODES | {"pool"}:
+            left.append(job)
+            continue
+        importer.use(job.setup.import_paths)
+        names = [name for name in accelerators if job.setup.device in (name, name.partition(":")[0])] or [
+            "cpu"
+        ]
+        devices = tuple(names[replica % len(names)] for replica in range(replicas_of(job.setup)))
+        use_device(devices[0])
+        for first in tasks_of(job):
+            task: Task | None = first
+            while task:
+                task = _attempt(task, devices, state, ledger, options)
+                # Twice: a stop is scheduled in one turn of the loop, and takes effect in the next.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
+    importer.use(())
+    return left
+
+
+def _attempt(
+    task: Task, devices: tuple[str, ...], state: ProcessState, ledger: Ledger, options: EngineOptions
+) -> Task | None:
+    trials = trials_of(task, tuple(map(torch.device, devices)), options.update_snapshots)
+    started = time.time()
+    with _interruptible(), state.for_case(task.setup.settings):
+        verdicts = perform(task, trials)
+        attempt = Attempt(started, time.time() - started, tuple(dict.fromkeys(devices)), (os.getpid(),))
+        for trial, verdict in zip(trials, verdicts, strict=True):
+            if options.pdb and verdict.status.is_bad and trial.case.known_failure is None:
+                stop_at_failure(trial, verdict)
+    return settle(ledger, task, verdicts, attempt)
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """An op does not yield to the event loop, so a signal must break into it."""
+
+    def on_signal(number: int, frame: Any) -> None:
+        previous[number](number, frame)
+        raise asyncio.CancelledError
+
+    caught = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous: dict[int, Any] = {number: signal.signal(number, on_signal) for number in caught}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class _Importer:
+    """Forgets one spec folder's modules before the next, since each may have an `ops.py`."""
+
+    def __init__(self) -> None:
+        self._paths: tuple[str, ...] = ()
+        self._own_path = list(sys.path)
+        self._own_modules = set(sys.modules)
+
+    def use(self, paths: tuple[str, ...]) -> None:
+        if paths == self._paths:
+            return
+        left_behind = set(self._paths) - set(paths)
+        for name in sys.modules.keys() - self._own_modules:
+            top, file = name.partition(".")[0], getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            homes = (Path(folder, top + ending) for folder in left_behind for ending in ("", ".py"))
+            if file and any(Path(file).is_relative_to(home) for home in homes):
+                del sys.modules[name]
+        self._paths = paths
+        sys.path[:] = [*paths, *self._own_path]

@@ -1,0 +1,61 @@
+"""The first moments of a child: its streams, its import folders and its device."""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import io
+import os
+import pkgutil
+import signal
+import socket
+import sys
+from typing import NoReturn
+
+import torch
+
+from specrunner.execute.messages import END_OF_CASE, Ready, Start
+from specrunner.execute.wire import Channel
+
+_pipes: dict[int, int] = {}
+"""Our own descriptors for stdout and stderr, which hold even if an op closes or redirects 1 and 2."""
+
+
+def main(*descriptors: int | str) -> NoReturn:
+    connection, _pipes[1], _pipes[2], stacks = map(int, descriptors)
+    for descriptor in (connection, stacks, *_pipes.values()):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(stacks)
+    faulthandler.register(signal.SIGUSR1, stacks)
+    for stream in (sys.stdout, sys.stderr):
+        # A crash must not take the last lines that were printed with it.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    channel = Channel(socket.socket(fileno=connection))
+    try:
+        start: Start = channel.receive()
+        entry = pkgutil.resolve_name(start.entry)
+        sys.path[:0] = start.import_paths
+        importlib.invalidate_caches()
+        use_device(start.device)
+        channel.send(Ready())
+        entry(channel)
+    except (EOFError, ConnectionError):
+        pass
+    # Nothing that happens while torch shuts down may change a verdict.
+    os._exit(0)
+
+
+def use_device(name: str) -> None:
+    if name != "cpu":
+        torch.accelerator.set_device_index(torch.device(name).index or 0)
+
+
+def end_output() -> None:
+    """Marks the end of a case's output."""
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    for (standard, pipe), stream in zip(_pipes.items(), (sys.stdout, sys.stderr), strict=True):
+        os.dup2(pipe, standard)
+        if stream and not stream.closed:
+            stream.flush()
+        os.write(pipe, END_OF_CASE)

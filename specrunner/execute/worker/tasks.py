@@ -1,0 +1,89 @@
+"""A worker's life: one batch of tasks after another."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import os
+import time
+from collections.abc import Sequence
+
+import torch
+
+from specrunner.build.errors import describe
+from specrunner.checks import expect, gradcheck, raises, runs  # noqa: F401  (loaded once, before the fork)
+from specrunner.checks.trial import Trial, run_check
+from specrunner.checks.verdicts import failed
+from specrunner.execute.messages import Batch, Done, Ready, Task
+from specrunner.execute.wire import Channel
+from specrunner.execute.worker.start import end_output
+from specrunner.execute.worker.state import ProcessState, use_threads
+from specrunner.model.results import OUT_OF_MEMORY, Status, Verdict
+from specrunner.parallel import pool
+
+# After this long a worker hands back the rest of its batch, which idle workers can then share.
+_BATCH_SECONDS = 0.2
+
+
+def serve(channel: Channel) -> None:
+    pid = os.getpid()
+    while True:
+        batch: Batch = channel.receive()
+        channel.send(Ready())
+        use_threads(batch.threads)
+        state = ProcessState()
+        devices = tuple(map(torch.device, batch.devices))
+        deadline = time.monotonic() + _BATCH_SECONDS
+        for task in batch.tasks:
+            started, clock = time.time(), time.monotonic()
+            with state.for_case(task.setup.settings):
+                verdicts = perform(task, trials_of(task, devices, batch.update_snapshots))
+            if os.getpid() != pid:
+                # The op forked, and its child ran on into our code.
+                os._exit(0)
+            verdicts, device_is_broken = _finish_on_devices(verdicts, devices)
+            end_output()
+            retiring = state.disturbed or device_is_broken or any(v.kind == OUT_OF_MEMORY for v in verdicts)
+            now = time.monotonic()
+            last = retiring or task is batch.tasks[-1] or now > deadline
+            channel.send(Done(tuple(verdicts), started, now - clock, last, retiring))
+            if last:
+                break
+
+
+def trials_of(task: Task, devices: tuple[torch.device, ...], update_snapshots: bool) -> list[Trial]:
+    first_draw = task.sample * task.setup.repeat
+    return [Trial(case, task.setup, devices, first_draw, update_snapshots) for case in task.cases]
+
+
+def perform(task: Task, trials: Sequence[Trial]) -> list[Verdict]:
+    if task.action == "train":
+        from specrunner.parallel.one_process import train_and_judge
+
+        return train_and_judge(trials)
+    if task.action == "check":
+        return [run_check(trial) for trial in trials]
+    step = pool.record if task.action == "record" else pool.compare
+    return [run_check(trial, functools.partial(step, folder=task.folder)) for trial in trials]
+
+
+def _finish_on_devices(
+    verdicts: list[Verdict], devices: Sequence[torch.device]
+) -> tuple[list[Verdict], bool]:
+    """Waits for queued kernels and frees their memory. Says whether a device is left with an error."""
+    accelerators = {device for device in devices if device.type != "cpu"}
+    if not accelerators and not torch.cuda.is_initialized():
+        return verdicts, False
+    try:
+        for device in accelerators or {torch.device("cuda")}:
+            torch.accelerator.synchronize(device)
+        gc.collect()
+        torch.get_device_module(next(iter(accelerators), "cuda")).empty_cache()
+    except RuntimeError as error:
+        late = failed(f"A kernel failed after the op had returned: {describe(error)}", kind="DeviceError")
+        # A pass of `raises` has a headline that names the error: it was the expected one.
+        kept = [
+            v if v.status is not Status.PASSED or describe(error) in v.headline else late for v in verdicts
+        ]
+        return kept, True
+    return verdicts, False

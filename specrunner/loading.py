@@ -1,0 +1,39 @@
+"""The part of the Python API that reads specs. It stands apart so that `validate` loads no engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from specrunner.model.cases import Plan, Selection
+
+DEFAULT_TARGET = "specs"
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+def load(
+    *targets: StrPath,
+    keywords: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    devices: Sequence[str] = (),
+    ids: Collection[str] | None = None,
+    seed: int = 0,
+    timeout: float | None = None,
+) -> Plan:
+    """Reads spec files, folders or case ids into a plan, and imports nothing that they name.
+
+    A file with problems is in the plan's `invalid`. A target that does not exist raises `UsageError`.
+    """
+    # Imported here, so that a fork server can be importing torch meanwhile.
+    from specrunner.plan import make_plan
+
+    if not targets and not Path(DEFAULT_TARGET).exists():
+        return Plan((), seed=seed)
+    selection = Selection(
+        tuple(keywords), tuple(tags), tuple(devices), None if ids is None else frozenset(ids)
+    )
+    return make_plan(
+        [os.fspath(target) for target in targets] or [DEFAULT_TARGET], selection, seed=seed, timeout=timeout
+    )
