@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: run test lint
+
+run: .venv/.runs
+	$(BIN)/specrunner run specs --junit reports/junit.xml
+
+test: lint tests/editor/node_modules
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: .venv/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.runs: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.tests: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch $@ .venv/.runs
+
+# Without npm, the tests against the editors' language server skip.
+tests/editor/node_modules: tests/editor/package.json
+	if command -v npm >/dev/null; then cd tests/editor && npm install --silent && touch node_modules; fi
