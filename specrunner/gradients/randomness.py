@@ -1,6 +1,7 @@
 """The function's random state, which is held still, and the check's own random probes."""
 
 import random
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,10 @@ class RandomState:
     def __init__(self) -> None:
         self._torch = torch.get_rng_state()
         self._cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        self._numpy = np.random.get_state(legacy=False)
+        self._numpy: Any = np.random.get_state(legacy=False)
+        if self._numpy["bit_generator"] == "MT19937":
+            # numpy takes a list back 16 times faster than the array that it gave, and this runs on every call.
+            self._numpy["state"]["key"] = self._numpy["state"]["key"].tolist()
         self._python = random.getstate()
 
     def restore(self) -> None:

@@ -53,6 +53,12 @@ class Subject:
         self._pinned_values = self.x[self.pinned]
         self.x[self.pinned] = 0.0
 
+    @property
+    def is_double(self) -> bool:
+        return all(
+            block.dtype in (torch.float64, torch.complex128) for block in self.variables + self.outputs
+        )
+
     def with_operands(self, operands: Sequence[Operand]) -> Self:
         """Return the same function at other operands, with its outputs still to be chosen."""
         other = copy.copy(self)

@@ -1,0 +1,99 @@
+"""Careful finite differences around one point."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from specrunner.gradients.ladder import Ladder, Slopes
+from specrunner.gradients.noise import Noise, measure_noise
+from specrunner.gradients.site import Site
+from specrunner.gradients.vectors import Indices, Vector, one_hot
+
+Rows = slice | Indices
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Gauge:
+    site: Site
+    evaluate: Callable[[Vector], Vector]
+    """The function, or the smooth piece of it on which the point lies."""
+    reach: Vector
+    """The unit in which each coordinate is stepped."""
+    noise: Noise
+
+    @classmethod
+    def around(
+        cls, site: Site, evaluate: Callable[[Vector], Vector] | None = None, reach: Vector | None = None
+    ) -> Self:
+        evaluate = evaluate or site.value
+        reach = np.maximum(1.0, np.abs(site.x) / 4) if reach is None else reach
+        return cls(site, evaluate, reach, measure_noise(site, evaluate, reach))
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.noise.grain > 1e-10
+
+    def unfrozen(self) -> Self:
+        """Return the gauge of the function itself, kinks and all."""
+        return replace(self, evaluate=self.site.value)
+
+    def along(self, direction: Vector, like: Slopes | None = None) -> Slopes:
+        """Return J·direction, where a kink counts as error. An earlier result tells where to start."""
+        top, ratio = self._rungs()
+        if like is None:
+            top = top if self.is_noisy else top / ratio**2
+        elif like.step.any():
+            top = min(top, float(like.step.max()) * ratio**2)
+        return self._descend(direction, ALL, top, 1e-4, allow_kinks=False)
+
+    def column(self, column: int, rows: Rows = ALL) -> Slopes:
+        """Return one column of the Jacobian, with the one-sided slopes where there is a kink."""
+        reach = float(self.reach[column])
+        direction = one_hot(self.site.n, column, reach)
+        slopes = self._descend(direction, rows, self._rungs()[0], 1e-6 / reach, allow_kinks=True)
+        return Slopes(slopes.value / reach, slopes.error / reach, slopes.spread / reach, slopes.step * reach)
+
+    def sides(self, direction: Vector, step: float, rows: Rows = ALL) -> tuple[Vector, Vector]:
+        """Return the plain one-sided differences, forward and backward."""
+        up, down = self._rises(direction, step, rows)
+        return up / step, down / step
+
+    def central(self, direction: Vector, step: float, rows: Rows = ALL) -> Vector:
+        """Return the plain central difference, or a one-sided one at the edge of the domain."""
+        right, left = self.sides(direction, step, rows)
+        return (np.where(np.isfinite(right), right, left) + np.where(np.isfinite(left), left, right)) / 2
+
+    def _rises(self, direction: Vector, step: float, rows: Rows) -> tuple[Vector, Vector]:
+        x, y, shift = self.site.x, self.site.y[rows], step * direction
+        return self.evaluate(x + shift)[rows] - y, y - self.evaluate(x - shift)[rows]
+
+    def _rungs(self) -> tuple[float, float]:
+        """Return the largest step and the ratio between steps. Noise leaves room only for close rungs.
+
+        The ratios are not round, since steps in a round ratio can share their rounding errors.
+        """
+        if self.noise.grain > 1e-5:
+            return 0.5, 1.9
+        return (0.25, 3.1) if self.is_noisy else (0.2, 5.3)
+
+    def _descend(self, direction: Vector, rows: Rows, top: float, depth: float, allow_kinks: bool) -> Slopes:
+        ratio = self._rungs()[1]
+
+        def steps() -> Iterator[float]:
+            step = top
+            while step > 1e-13:
+                yield step
+                step /= ratio
+            # Only a tiny coordinate can be moved by less, and it may need to be: log at 1e-20.
+            sizes = np.abs(self.site.x / direction)
+            smallest = max(float(sizes[sizes > 0].min(initial=1.0)), 1e-60)
+            while step > 1e-5 * smallest and sizes[np.isfinite(sizes)].max(initial=0.0) * 1e-13 < step:
+                yield step
+                step /= ratio
+
+        noise = self.noise.amplitude[rows]
+        ladder = Ladder(lambda step: self._rises(direction, step, rows), noise, ratio, allow_kinks)
+        return ladder.descend(steps(), top if self.is_noisy else depth)

@@ -1,0 +1,79 @@
+"""Find one wrong entry among millions, in a number of calls that grows with the logarithm of their count."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from specrunner.gradients.findings import Fault
+from specrunner.gradients.gauge import Gauge
+from specrunner.gradients.judge import judge
+from specrunner.gradients.ladder import Slopes
+from specrunner.gradients.tolerance import Tolerance
+from specrunner.gradients.vectors import Vector, only, peak
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A direction, and the Jacobian's product with it by finite differences."""
+
+    v: Vector
+    slopes: Slopes
+
+
+def bisect(size: int, residual: Callable[[slice], Vector], total: Vector | None = None) -> int:
+    """Follow the larger half of a residual that adds up over indices, down to one index."""
+    low, high = 0, size
+    total = residual(slice(low, high)) if total is None else total
+    while high - low > 1:
+        middle = (low + high) // 2
+        left = residual(slice(low, middle))
+        right = total - left
+        if np.linalg.norm(right) > np.linalg.norm(left):
+            low, total = middle, right
+        else:
+            high, total = middle, left
+    return low
+
+
+def find_row(gauge: Gauge, probes: Sequence[Probe], u: Vector, correction: Vector | float) -> int:
+    """Bisect u. That takes only backwards, since each probe holds the slopes of all rows."""
+
+    def residual(rows: slice) -> Vector:
+        gradient = gauge.site.pull(only(u, rows)) * correction
+        return np.array([gradient @ probe.v - u[rows] @ probe.slopes.value[rows] for probe in probes])
+
+    return bisect(len(u), residual)
+
+
+def search_row(
+    gauge: Gauge,
+    tolerance: Tolerance,
+    probes: Sequence[Probe],
+    row: int,
+    claimed: Vector,
+    correction: Vector | float,
+) -> Fault | None:
+    """Bisect v within one row, where the rounding of all other outputs no longer counts."""
+    corrected = claimed * correction
+    residuals = [corrected @ probe.v - probe.slopes.value[row] for probe in probes]
+    errors = [probe.slopes.error[row] for probe in probes]
+    clearest = int(np.argmax(np.abs(residuals) - np.array(errors)))
+    if abs(residuals[clearest]) <= errors[clearest]:
+        return None
+    probe, rows = probes[clearest], np.array([row])
+    step = float(probe.slopes.step[row])
+
+    def descend(v: Vector, total: Vector | None) -> Fault | None:
+        def residual(columns: slice) -> Vector:
+            return corrected[columns] @ v[columns] - gauge.central(only(v, columns), step, rows)
+
+        column = bisect(len(v), residual, total)
+        return judge(gauge, tolerance, column, rows, claimed[[column]]).fault
+
+    if fault := descend(probe.v, np.array([residuals[clearest]])):
+        return fault
+    # The largest error was inside rtol. Try again with each entry's error measured against what it may be.
+    allowed = tolerance.allowed(claimed, peak(claimed))
+    weights = allowed.min() / allowed
+    return descend(probe.v * weights, None) if np.count_nonzero(claimed) > 1 and weights.min() > 0 else None
