@@ -8,7 +8,7 @@ run: .venv/.runs
 	$(BIN)/specrunner run specs --junit reports/junit.xml
 
 test: lint tests/editor/node_modules
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist loadfile
 
 lint: .venv/.tests
 	$(BIN)/ruff check .
