@@ -1,0 +1,124 @@
+"""`budget`: time and memory stay within bounds, after a warm-up."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from specrunner.build.errors import BuildError, op_code
+from specrunner.build.subject import Subject
+from specrunner.checks.backward import differentiable_outputs, random_gradients
+from specrunner.checks.costs import Costs, Reading, peak_memory, stopwatch, time_in_turns
+from specrunner.checks.references import as_reference, reference_op
+from specrunner.checks.trial import Trial
+from specrunner.checks.verdicts import failed, passed
+from specrunner.model.results import Verdict
+
+_TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
+_SIZE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
+
+Meter = Callable[[Iterable[torch.device]], AbstractContextManager[Reading]]
+
+
+def check(trial: Trial) -> Verdict:
+    settings = trial.settings
+    backward = settings.get("backward", False)
+    run = _Run(trial.subject(), backward)
+    timed = [run.seconds]
+    if "relative_to" in settings:
+        with as_reference():
+            reference = _Run(trial.subject(**reference_op(trial.setup, settings["relative_to"])), backward)
+        timed.append(as_reference()(reference.seconds))
+    times = time_in_turns(*timed) if settings.keys() & {"time", "relative_to"} else [()]
+    peak = run.metered(peak_memory) if "memory" in settings else None
+    return judge_costs(settings, Costs(times[0], peak, *times[1:]))
+
+
+def judge_costs(settings: Mapping[str, Any], costs: Costs, what: str = "One run") -> Verdict:
+    """`what` is the thing that was measured, as a sentence starts with it: `A step on rank 1`."""
+    figures = {}
+    if costs.seconds:
+        figures["median time (ms)"] = 1e3 * statistics.median(costs.seconds)
+    if costs.reference_seconds:
+        figures["median time of the reference (ms)"] = 1e3 * statistics.median(costs.reference_seconds)
+        figures["ratio to the reference"] = _ratio(costs)
+    if costs.peak_bytes is not None:
+        figures["peak memory (MB)"] = costs.peak_bytes / 1e6
+    if not (excesses := list(_excesses(settings, costs, what))):
+        return passed(data={"figures": figures})
+    return failed(*excesses, *_spread(costs), kind="OverBudget", data={"figures": figures})
+
+
+class _Run:
+    """One call of an op, with everything that is ours done before the meter starts."""
+
+    def __init__(self, subject: Subject, backward: bool) -> None:
+        self.subject = subject
+        self.variables = [tensor for tensor in subject.variables().values() if tensor.is_leaf]
+        outputs = differentiable_outputs(subject.forward())
+        if backward and not outputs:
+            raise BuildError("`backward: true` has no effect, since no output has a gradient. Remove it.")
+        self.gradients = random_gradients(subject, outputs) if backward else {}
+        if backward:
+            self.seconds()
+
+    def seconds(self) -> float:
+        return self.metered(stopwatch)
+
+    def metered(self, meter: Meter) -> float:
+        subject = self.subject
+        subject.output = None
+        for variable in self.variables:
+            variable.grad = None
+        arguments = subject.arguments.copies()
+        gradients = {name: gradient.clone() for name, gradient in self.gradients.items()}
+        subject.seed_call()
+        with op_code("forward"), meter([subject.device]) as reading:
+            subject.output = subject.invoke(arguments)
+            if gradients:
+                outputs = differentiable_outputs(subject.output)
+                with op_code("backward"):
+                    torch.autograd.backward([outputs[name] for name in gradients], list(gradients.values()))
+        return reading.value
+
+
+def _excesses(settings: Mapping[str, Any], costs: Costs, what: str) -> Iterator[str]:
+    if "time" in settings and (seconds := statistics.median(costs.seconds)) > settings["time"]:
+        took, limit = _in_units(seconds, _TIME_UNITS), _in_units(settings["time"], _TIME_UNITS)
+        yield f"{what} takes {took}, over the time budget of {limit}."
+    if "max_ratio" in settings and (ratio := _ratio(costs)) > settings["max_ratio"]:
+        own, other = (
+            _in_units(statistics.median(times), _TIME_UNITS)
+            for times in (costs.seconds, costs.reference_seconds)
+        )
+        yield (
+            f"{what} takes {ratio:,.2f} times as long as the reference ({own} against {other}), "
+            f"over the `max_ratio` of {settings['max_ratio']:g}."
+        )
+    if "memory" in settings:
+        assert costs.peak_bytes is not None
+        if costs.peak_bytes > settings["memory"]:
+            used, limit = _in_units(costs.peak_bytes, _SIZE_UNITS), _in_units(settings["memory"], _SIZE_UNITS)
+            yield f"{what} needs {used} at its peak, over the memory budget of {limit}."
+
+
+def _ratio(costs: Costs) -> float:
+    """Taken round by round, so that a slow spell of the machine falls on both sides of it."""
+    pairs = zip(costs.seconds, costs.reference_seconds, strict=True)
+    return statistics.median(own / max(other, 1e-9) for own, other in pairs)
+
+
+def _spread(costs: Costs) -> list[str]:
+    if len(costs.seconds) < 2:
+        return []
+    least, most = (_in_units(pick(costs.seconds), _TIME_UNITS) for pick in (min, max))
+    return [f"The time is the median of {len(costs.seconds)} after a warm-up. They took {least} to {most}."]
+
+
+def _in_units(amount: float, units: tuple[tuple[float, str], ...]) -> str:
+    size, unit = next((pair for pair in units if amount >= pair[0]), units[-1])
+    return f"{amount / size:.4g} {unit}"
