@@ -64,8 +64,9 @@ def _operands(subject: Subject, wrt: Sequence[str] | None) -> list[gradients.Ope
     chosen = (
         set(subject.variables()) if wrt is None else {full for name in wrt for full in _select(name, tensors)}
     )
+    passed = subject.arguments.tensors()
     return [
-        gradients.Operand(name, tensor.detach(), name in chosen, name in subject.values.symmetric)
+        gradients.Operand(name, tensor, name in chosen, name in subject.values.symmetric, name not in passed)
         for name, tensor in (tensors | subject.buffers()).items()
     ]
 

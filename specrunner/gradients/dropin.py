@@ -139,7 +139,7 @@ class _Call:
             self._state = {name: tensor for name, tensor in state if id(tensor) not in named}
             self._passed_state = {name: id(tensor) for name, tensor in state if id(tensor) in named}
         tensors = [named[key] for key in self._ids] + list(self._state.items())
-        self.operands = [Operand(name, tensor, tensor.requires_grad) for name, tensor in tensors]
+        self.operands = [Operand(name, t, t.requires_grad, held=name in self._state) for name, t in tensors]
         if not any(operand.differentiate for operand in self.operands):
             raise ValueError(
                 "gradcheck expects at least one input tensor to require gradient, but none does."

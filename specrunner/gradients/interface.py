@@ -19,6 +19,8 @@ class Operand:
     differentiate: bool = True
     symmetric: bool = False
     """The function is only defined for symmetric (or Hermitian) matrices, so it is only shown those."""
+    held: bool = False
+    """A module's own parameter or buffer. No caller chooses its strides, so no others are tried."""
 
 
 @dataclass(frozen=True)

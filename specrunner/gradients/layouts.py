@@ -21,7 +21,7 @@ def strides_for(shape: Sequence[int], layout: Layout) -> Strides:
     elif layout == "permuted":
         axes.reverse()
     strides = [0] * len(shape)
-    stride = 1 if layout == "permuted" and can_permute(shape) else 2
+    stride = 1 if layout == "permuted" else 2
     for axis in axes:
         strides[axis] = stride
         stride *= max(shape[axis], 1)

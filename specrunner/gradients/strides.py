@@ -42,9 +42,9 @@ def check_strides(
         return None if same else other
 
     shapes = [operand.tensor.shape for operand in subject.operands] + [b.shape for b in subject.outputs]
-    pairs: list[tuple[Layout, Layout]] = [("gapped", "permuted")]
+    pairs: list[tuple[Layout, Layout]] = [("gapped", "gapped")]
     if any(map(can_permute, shapes)):
-        pairs.append(("permuted", "gapped"))
+        pairs.append(("permuted", "permuted"))
     refusal = crash = None
     for inputs, gradients in pairs:
         if rerun(inputs, gradients) is None:

@@ -72,8 +72,8 @@ class Subject:
         other.gradient_layout = gradients
         if inputs != "given":
             other._strides = [
-                strides_for(tensor.shape, inputs) if tensor.layout == torch.strided else None
-                for tensor in self._constants
+                kept if o.held or o.tensor.layout != torch.strided else strides_for(o.tensor.shape, inputs)
+                for o, kept in zip(self.operands, self._strides, strict=True)
             ]
         return other
 
