@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# pip compiles no bytecode for an editable install, and some machines forbid Python to cache its own.
+COMPILE := $(BIN)/python -m compileall -q specrunner
 
 .PHONY: run test lint
 
 run: .venv/.runs
+	$(COMPILE)
 	$(BIN)/specrunner run specs --junit reports/junit.xml
 
 test: lint tests/editor/node_modules
+	$(COMPILE)
 	$(BIN)/pytest -n auto --dist loadfile
 
 lint: .venv/.tests

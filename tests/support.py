@@ -26,7 +26,8 @@ def write(folder: Path, files: dict[str, str]) -> Path:
 
 
 def environment(**changes: str) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name != "GITHUB_ACTIONS"}
+    unusual = ("GITHUB_ACTIONS", "PYTHONUNBUFFERED")
+    inherited = {name: value for name, value in os.environ.items() if name not in unusual}
     return inherited | changes
 
 
@@ -69,7 +70,7 @@ class Outcome:
             text = "\n".join((result.verdict.headline, *result.verdict.details, *result.verdict.notes))
             assert result.verdict.status == status, f"{result.case.name}\n{text}"
             for words in filter(None, test.get("description", "").split("; ")):
-                assert words in text
+                assert words in text, text
 
 
 def run_specs(folder: Path, *arguments: str, env: dict[str, str] | None = None, stdin: str = "") -> Outcome:

@@ -100,7 +100,7 @@ class LocalEngine:
             runnable = await run_in_process(runnable, ledger, accelerators, self.options)
         try:
             async with asyncio.TaskGroup() as tasks:
-                _start(self._context(runnable, accelerators, ledger, tasks), runnable)
+                start_jobs(self._context(runnable, accelerators, ledger, tasks), runnable)
         finally:
             self.servers.kill_children()
 
@@ -130,7 +130,7 @@ class LocalEngine:
         )
 
 
-def _start(context: Context, jobs: Sequence[Job]) -> None:
+def start_jobs(context: Context, jobs: Sequence[Job]) -> None:
     singles = []
     for job in jobs:
         if job.setup.mode == "pool":

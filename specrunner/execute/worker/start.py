@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import importlib
 import io
@@ -17,6 +18,7 @@ import torch
 from specrunner.execute.messages import END_OF_CASE, Ready, Start
 from specrunner.execute.wire import Channel
 
+_C_LIBRARY = ctypes.CDLL(None)
 _pipes: dict[int, int] = {}
 """Our own descriptors for stdout and stderr, which hold even if an op closes or redirects 1 and 2."""
 
@@ -54,6 +56,8 @@ def use_device(name: str) -> None:
 def end_output() -> None:
     """Marks the end of a case's output."""
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    # What an extension printed with `printf` would otherwise wait in a buffer, for some later case.
+    _C_LIBRARY.fflush(None)
     for (standard, pipe), stream in zip(_pipes.items(), (sys.stdout, sys.stderr), strict=True):
         os.dup2(pipe, standard)
         if stream and not stream.closed:

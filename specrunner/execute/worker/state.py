@@ -71,6 +71,7 @@ _KNOBS = {
     # torch has no public view of its stacks of modes.
     "modes": _Knob(lambda: (torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack())),
     "module_hooks": _Knob(_global_hooks),
+    "closed_streams": _Knob(lambda: [each and each.closed for each in (sys.__stdout__, sys.__stderr__)]),
 }
 _SETTINGS = ("default_dtype", "threads", "deterministic", "cudnn_benchmark", "tf32")
 _NO_SETTINGS = TorchSettings()

@@ -1,0 +1,47 @@
+from tests.support import run_specs, write
+
+FILES = {
+    "specs/ops.py": """
+        import os
+
+        def double(x):
+            print("live from", os.getpid())
+            return 2 * x
+
+        def inspect():
+            import sys
+            names = sys._getframe(1).f_locals
+            print("hook saw", names["inputs"]["x"].tolist(), names["output"].tolist())
+    """,
+    "specs/a.yaml": """
+        defaults: {op: ops.double, inputs: {x: {values: [1, 2]}}}
+        tests:
+          - {name: wrong, checks: [expect: {equals: 0}]}
+          - {name: right, checks: [runs]}
+    """,
+}
+
+
+def test_in_process_output_is_live(tmp_path):
+    outcome = run_specs(write(tmp_path, FILES), "--in-process")
+    result = outcome.result("right")
+    assert f"live from {result.pids[0]}" in outcome.output
+    assert (result.verdict.status, result.stdout) == ("passed", "")
+    assert outcome.verdict("wrong").status == "failed"
+
+
+def test_pdb_has_the_values_at_hand_and_goes_on(tmp_path):
+    commands = "p (inputs['x'] + output).tolist(), model.__name__\nc\n"
+    outcome = run_specs(write(tmp_path, FILES), "--pdb", stdin=commands)
+    assert "([3.0, 6.0], 'double')" in outcome.output
+    assert (outcome.code, outcome.verdict("right").status) == (1, "passed")
+
+
+def test_quitting_pdb_ends_the_run_with_its_report(tmp_path):
+    outcome = run_specs(write(tmp_path, FILES), "--pdb", stdin="q\n")
+    assert (outcome.verdict("wrong").status, outcome.verdict("right").kind) == ("failed", "NotRun")
+
+
+def test_pdb_honours_pythonbreakpoint(tmp_path):
+    outcome = run_specs(write(tmp_path, FILES), "--pdb", env={"PYTHONBREAKPOINT": "ops.inspect"})
+    assert "hook saw [1.0, 2.0] [2.0, 4.0]" in outcome.output
