@@ -110,6 +110,12 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     return f" Did you mean `{prefix}{by_lower_case[close[0]]}`?" if close else ""
 
 
+def listed(names: Iterable[object], most: int = 6) -> str:
+    quoted = [f"`{name}`" for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more or "nothing"
+
+
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from specrunner.build.errors import BuildError, describe, suggestion
+from specrunner.build.errors import BuildError, describe, listed, suggestion
 from specrunner.model.values import Stored
 
 
@@ -20,7 +20,7 @@ def read_tensor(stored: Stored, folder: str) -> Tensor:
     if isinstance(content, Mapping) and len(content) == 1:
         (content,) = content.values()
     if isinstance(content, Mapping):
-        raise BuildError(f"`{stored.path}` holds {_listed(content)}. Choose one with `key:`.")
+        raise BuildError(f"`{stored.path}` holds {listed(content)}. Choose one with `key:`.")
     if not isinstance(content, Tensor):
         raise BuildError(f"`{stored.path}` holds a {type(content).__name__} where a tensor is wanted.")
     return content.detach()
@@ -33,7 +33,7 @@ def read_state(stored: Stored, folder: str) -> dict[str, Tensor]:
     if others := [name for name, entry in content.items() if not isinstance(entry, Tensor)]:
         raise BuildError(
             f"`{stored.path}` is not a state dict: its entry `{others[0]}` is no tensor.",
-            f"It holds {_listed(content)}. If the weights are one of these, write "
+            f"It holds {listed(content)}. If the weights are one of these, write "
             f"`weights: {{file: {stored.path}, key: NAME}}`.",
         )
     return dict(content)
@@ -68,13 +68,8 @@ def _entry(content: Any, key: str, path: str) -> Any:
     if not isinstance(content, Mapping):
         raise BuildError(f"`{path}` has no named entries, so `key: {key}` picks nothing.")
     if key not in content:
-        raise BuildError(f"`{path}` has no entry `{key}`. It holds {_listed(content)}.")
+        raise BuildError(f"`{path}` has no entry `{key}`. It holds {listed(content)}.")
     return content[key]
-
-
-def _listed(content: Mapping[Any, Any], most: int = 8) -> str:
-    names = ", ".join(f"`{name}`" for name in list(content)[:most]) or "nothing"
-    return names if len(content) <= most else f"{names} and {len(content) - most} more"
 
 
 def _numpy(path: Path) -> Tensor | dict[str, Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from specrunner.build.errors import BuildError, spec_code, suggestion
+from specrunner.build.errors import BuildError, listed, spec_code, suggestion
 from specrunner.build.files import read_state
 from specrunner.build.seeds import derived_seed, stream
 from specrunner.build.values import Values
@@ -54,7 +54,7 @@ def _load_file(module: nn.Module, state: dict[str, Tensor], path: str) -> None:
     foreign = [name for name in state if name not in own]
     if missing or foreign:
         problems = [
-            f"{label} {', '.join(f'`{name}`' for name in names[:3])}{', ...' * (len(names) > 3)}"
+            f"{label} {listed(names, 3)}"
             for label, names in (("lacks", missing), ("holds the unknown", foreign))
             if names
         ]

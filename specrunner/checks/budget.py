@@ -13,7 +13,7 @@ from specrunner.build.errors import BuildError, op_code
 from specrunner.build.subject import Subject
 from specrunner.checks.backward import differentiable_outputs, random_gradients
 from specrunner.checks.costs import Costs, Reading, peak_memory, stopwatch, time_in_turns
-from specrunner.checks.references import as_reference, reference_op
+from specrunner.checks.references import as_reference, build_reference, with_op
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import failed, passed
 from specrunner.model.results import Verdict
@@ -30,8 +30,9 @@ def check(trial: Trial) -> Verdict:
     run = _Run(trial.subject(), backward)
     timed = [run.seconds]
     if "relative_to" in settings:
+        setup = with_op(trial.setup, settings["relative_to"])
         with as_reference():
-            reference = _Run(trial.subject(**reference_op(trial.setup, settings["relative_to"])), backward)
+            reference = _Run(build_reference(trial, setup, trial.device), backward)
         timed.append(as_reference()(reference.seconds))
     times = time_in_turns(*timed) if settings.keys() & {"time", "relative_to"} else [()]
     peak = run.metered(peak_memory) if "memory" in settings else None

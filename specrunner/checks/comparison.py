@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from types import FunctionType
@@ -27,6 +27,7 @@ class Mismatch:
     name: str
     headline: str
     details: tuple[str, ...] = ()
+    passing_atol: float = math.inf
 
 
 @dataclass(slots=True)
@@ -40,6 +41,7 @@ class Comparison:
     nan_equals_nan: bool = False
     compared: int = 0
     mismatches: list[Mismatch] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def add(self, name: str, actual: Any, expected: Any, subject: str = "") -> None:
         """Compares two values of the same structure. `subject` words `name`, as in `The gradient for {}`."""
@@ -53,60 +55,93 @@ class Comparison:
         elif actual is not None or expected is not None:
             self._add_objects(name, actual, expected, subject)
 
-    def verdict(self, **fields: Any) -> Verdict:
+    def differ(
+        self, name: str, subject: str, problem: str, *details: str, passing_atol: float = math.inf
+    ) -> None:
+        """Records a difference, which a check may also find by its own means."""
+        headline = f"{(subject or '{}').format(f'`{name}`')} {problem}."
+        self.mismatches.append(Mismatch(name, headline, details, passing_atol))
+
+    def verdict(self, *advice: str, notes: Iterable[str] = (), **fields: Any) -> Verdict:
+        """`advice` closes the details of a failure."""
+        fields["notes"] = tuple(dict.fromkeys((*self.notes, *notes)))
         if self.mismatches:
-            first, *others = self.mismatches
-            shown = [other.headline for other in others[:_MISMATCHES_SHOWN]]
-            hidden = [f"And {len(others) - len(shown)} more differ."] if len(others) > len(shown) else []
-            return failed(first.headline, *first.details, *shown, *hidden, kind="Mismatch", **fields)
+            first = self.mismatches[0]
+            return failed(first.headline, *first.details, *self._others(), *advice, kind="Mismatch", **fields)
         if not self.compared:
-            return errored("Nothing was compared: there is no number on either side.", kind="NothingCompared")
+            headline = "Nothing was compared: there is no number on either side."
+            return errored(headline, kind="NothingCompared", notes=fields["notes"])
         return passed(**fields)
 
-    def _differ(self, name: str, subject: str, problem: str, *details: str) -> None:
-        self.mismatches.append(Mismatch(name, f"{(subject or '{}').format(f'`{name}`')} {problem}.", details))
+    def _others(self) -> Iterator[str]:
+        first, *others = self.mismatches
+        yield from (other.headline for other in others[:_MISMATCHES_SHOWN])
+        if len(others) > _MISMATCHES_SHOWN:
+            yield f"And {len(others) - _MISMATCHES_SHOWN} more differ."
+        if first.passing_atol < (atol := max(each.passing_atol for each in self.mismatches)) < math.inf:
+            yield f"All of them would pass with `atol: {_rounded_up(atol)}`."
 
     def _add_parts(
         self, name: str, actual: Mapping[str, Any], expected: Mapping[str, Any], subject: str
     ) -> None:
         if missing := [part for part in expected if part not in actual]:
-            self._differ(name, subject, f"lacks `{missing[0]}`, which {self.other} has")
+            self.differ(name, subject, f"lacks `{missing[0]}`, which {self.other} has")
         elif extra := [part for part in actual if part not in expected]:
-            self._differ(name, subject, f"has `{extra[0]}`, which {self.other} lacks")
+            self.differ(name, subject, f"has `{extra[0]}`, which {self.other} lacks")
         else:
             for part, value in actual.items():
                 self.add(part, value, expected[part], subject)
 
     def _add_objects(self, name: str, actual: Any, expected: Any, subject: str) -> None:
         comparable = as_entries(actual) is None and as_entries(expected) is None
-        has_equality = any("__eq__" in vars(base) for base in type(actual).__mro__[:-1])
-        if type(actual) is type(expected) and not has_equality and not isinstance(actual, _SINGLETONS):
-            # Two such objects, caches for example, are never equal and say nothing about the op.
+        equal = _objects_equal(actual, expected) if comparable else False
+        if equal is None:
+            self.notes.append(f"`{name}` is a {type(actual).__name__}, which cannot be compared.")
             return
         self.compared += 1
-        if not comparable or (actual == expected) is not True:
-            self._differ(name, subject, f"is {_brief(actual)}, but {self.other} is {_brief(expected)}")
+        if not equal:
+            self.differ(name, subject, f"is {_brief(actual)}, but {self.other} is {_brief(expected)}")
 
     def _add_tensors(self, name: str, actual: Tensor, expected: Tensor, subject: str) -> None:
         if actual.shape != expected.shape:
             problem = f"has shape {list(actual.shape)}, but {self.other} has shape {list(expected.shape)}"
-            self._differ(name, subject, problem)
+            self.differ(name, subject, problem)
             return
         self.compared += actual.numel()
         if actual.dtype is expected.dtype and actual.element_size() > 1 and torch.equal(actual, expected):
             return
         bounds = self.bounds(actual.dtype, expected.dtype)
         distance, excess = _distances(actual, expected, bounds, self.nan_equals_nan)
-        if wrong := int((excess > 0).sum()):
-            worst = int(excess.reshape(-1).argmax())
-            got, wanted = entry_at(actual, worst, 12), entry_at(expected, worst, 12)
-            self._differ(
-                name,
-                subject,
-                f"differs from {self.other} in {count_of(wrong, actual.numel())}",
-                f"Worst entry: {name}{position(worst, actual.shape)} is {got}, and {self.other} is {wanted}.",
-                _advice(distance[excess > 0], widened(expected).abs()[excess > 0], bounds),
-            )
+        wrong = excess > 0
+        if not (count := int(wrong.sum())):
+            return
+        worst = int(excess.reshape(-1).argmax())
+        got, wanted = entry_at(actual, worst, 12), entry_at(expected, worst, 12)
+        atol, rtol = _passing(distance[wrong], widened(expected)[wrong].abs(), bounds)
+        where = count_of(count, actual.numel())
+        self.differ(
+            name,
+            subject,
+            f"is NaN, as {self.other} is, and NaN equals nothing: it differs in {where}"
+            if "nan" in got and "nan" in wanted
+            else f"differs from {self.other} in {where}",
+            f"Worst entry: {name}{position(worst, actual.shape)} is {got}, and {self.other} is {wanted}.",
+            _advice(atol, rtol, bounds),
+            passing_atol=atol,
+        )
+
+
+def _objects_equal(actual: Any, expected: Any) -> bool | None:
+    """`None` for objects of one type that `==` says nothing about: caches, or holders of tensors."""
+    if type(actual) is not type(expected):
+        return (actual == expected) is True
+    has_equality = any("__eq__" in vars(base) for base in type(actual).__mro__[:-1])
+    if isinstance(actual, Tensor) or not (has_equality or isinstance(actual, _SINGLETONS)):
+        return None
+    try:
+        return bool(actual == expected)
+    except (RuntimeError, ValueError):
+        return None
 
 
 def _distances(
@@ -126,11 +161,16 @@ def _distances(
     return distance, distance - bounds.atol - bounds.rtol * wide_expected.abs().nan_to_num(0, 0)
 
 
-def _advice(distance: Tensor, size: Tensor, bounds: Bounds) -> str:
+def _passing(distance: Tensor, size: Tensor, bounds: Bounds) -> tuple[float, float]:
+    """The least atol, and the least rtol, that would pass with the other left as it is."""
     if not bool(distance.isfinite().all()):
+        return math.inf, math.inf
+    return float((distance - bounds.rtol * size).max()), float(((distance - bounds.atol) / size).max())
+
+
+def _advice(atol: float, rtol: float, bounds: Bounds) -> str:
+    if atol == math.inf:
         return "No tolerance would pass: some entries are NaN or infinite. NaN equals only a written NaN."
-    atol = float((distance - bounds.rtol * size).max())
-    rtol = float(((distance - bounds.atol) / size).max())
     choices = [f"atol: {_rounded_up(atol)}"] + ([f"rtol: {_rounded_up(rtol)}"] if rtol < 1 else [])
     return (
         f"The tolerance is {bounds}. It would pass with {' or '.join(f'`{choice}`' for choice in choices)}."

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -122,7 +123,7 @@ def _tensor_peak() -> Iterator[Reading]:
     with profile:
         yield reading
     assert profile.kineto_results is not None
-    events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
+    events: list[Any] = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
     changes = (event.nbytes() for event in events if event.name() == "[memory]")
     lowest = 0
     for held in itertools.accumulate(changes):

@@ -13,7 +13,7 @@ from torch import Tensor
 def as_entries(value: Any) -> Tensor | None:
     """A dense, detached tensor on the CPU, or `None` for what is not numeric."""
     if isinstance(value, np.ndarray | np.generic):
-        return torch.from_numpy(np.array(value)) if value.dtype.kind in "biufc" else None
+        return _from_numpy(value) if value.dtype.kind in "biufc" else None
     if isinstance(value, numbers.Number):
         fits = not isinstance(value, int) or -(2**63) <= value < 2**63
         return torch.from_numpy(np.array(value if fits else float(value)))  # type: ignore[arg-type]
@@ -24,7 +24,13 @@ def as_entries(value: Any) -> Tensor | None:
         tensor = torch.nested.to_padded_tensor(tensor, 0.0)
     if tensor.is_quantized:
         tensor = tensor.dequantize()
-    return tensor.cpu().to_dense().resolve_conj()
+    return tensor.cpu().to_dense().resolve_conj().resolve_neg()
+
+
+def _from_numpy(value: Any) -> Tensor:
+    # torch has neither long doubles nor another byte order.
+    dtype = {"g": np.float64, "G": np.complex128}.get(value.dtype.char, value.dtype.newbyteorder("="))
+    return torch.from_numpy(np.array(value, dtype))
 
 
 def widened(tensor: Tensor) -> Tensor:

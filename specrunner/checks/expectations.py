@@ -110,7 +110,7 @@ def _equals(name: str, actual: Any, check: Check, values: Values, scope: Mapping
         return bounds_for(check, values.setup.dtype, *dtypes)
 
     expected = _expected(described, values, scope)
-    comparison = Comparison(bounds, nan_equals_nan=_spells_nan(described))
+    comparison = Comparison(bounds, nan_equals_nan=spells_nan(described))
     comparison.add(name, *_aligned(actual, expected))
     verdict = comparison.verdict()
     # `equals: null` and `equals: []` are statements too, though they hold no number.
@@ -133,14 +133,14 @@ def _expected(described: Value, values: Values, scope: Mapping[str, Any]) -> Any
     return values.build(described, "equals")
 
 
-def _spells_nan(described: Value) -> bool:
+def spells_nan(described: Value) -> bool:
     """Whether a NaN in the expected value is the author's own, and not a formula's accident."""
     if isinstance(described, Computed):
         return "nan" in described.formula.code.replace("nan_to_num", "")
     if isinstance(described, Dict):
         described = list(described.entries.values())
     if isinstance(described, list | tuple):
-        return all(map(_spells_nan, described))
+        return all(map(spells_nan, described))
     return True
 
 

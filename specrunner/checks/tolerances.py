@@ -45,3 +45,9 @@ def bounds_for(check: Check, case_dtype: str, *dtypes: torch.dtype) -> Bounds:
     return Bounds(
         rtol if written.rtol is None else written.rtol, atol if written.atol is None else written.atol
     )
+
+
+def written_bounds(check: Check, case_dtype: str, *dtypes: torch.dtype) -> Bounds:
+    """For checks that want the very same numbers, unless the author allows less."""
+    written = check.tolerance(name_of(least_precise(*dtypes)), case_dtype)
+    return Bounds(written.rtol or 0.0, written.atol or 0.0)

@@ -107,6 +107,7 @@ class Setup:
     train: Train | None = None
     seed: int = 0
     """The test's own seed plus the run's."""
+    run_seed: int = 0
     repeat: int = 1
     timeout: float = DEFAULT_TIMEOUT
     retries: int = 0

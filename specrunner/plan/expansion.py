@@ -156,6 +156,7 @@ class _TestExpansion:
         written["seed"] = written.get("seed", 0) + options.seed
         return Setup(
             **_UNWRITTEN | {"timeout": options.timeout} | written,
+            run_seed=options.seed,
             folder=self.file.spec.folder,
             import_paths=self.test.import_paths,
             device=device,

@@ -1,0 +1,64 @@
+"""`keeps_inputs`: forward leaves its inputs, and backward its incoming gradient, unchanged."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from specrunner.build.errors import BuildError
+from specrunner.build.nested import leaves
+from specrunner.checks.backward import differentiable_outputs, random_gradients, send_back
+from specrunner.checks.comparison import Comparison
+from specrunner.checks.observations import frozen
+from specrunner.checks.tolerances import written_bounds
+from specrunner.checks.trial import Trial
+from specrunner.model.results import Verdict
+
+
+def check(trial: Trial) -> Verdict:
+    subject = trial.subject()
+    arguments = subject.arguments.copies()
+    if not (tensors := arguments.tensors()):
+        raise BuildError("`keeps_inputs` has nothing to watch: the op is given no tensor.")
+    bounds = functools.partial(written_bounds, trial.check, trial.setup.dtype)
+    comparison = Comparison(bounds, "its earlier value", nan_equals_nan=True)
+    before, versions = _contents(arguments.named), {name: t._version for name, t in tensors.items()}
+
+    output = subject.forward(arguments)
+    _compare(comparison, _contents(arguments.named), before, "The forward changed its input {}, which")
+    if not comparison.mismatches and (outputs := differentiable_outputs(output)):
+        incoming = random_gradients(subject, outputs)
+        sent = _contents(incoming)
+        send_back(subject, outputs, incoming)
+        _compare(comparison, incoming, sent, "The backward changed the incoming gradient of {}, which")
+        _compare(comparison, _contents(arguments.named), before, "The backward changed the input {}, which")
+    if comparison.mismatches:
+        return comparison.verdict()
+    return comparison.verdict(
+        notes=[
+            f"The op writes to `{name}` in place, though these numbers came out unchanged."
+            for name, tensor in tensors.items()
+            if tensor._version != versions[name]
+        ]
+    )
+
+
+def _contents(named: Mapping[str, Any]) -> dict[str, Any]:
+    """Flat, so that the record outlasts an op that adds to a list or takes from a dict."""
+    return {
+        full: frozen(leaf, full)
+        for name, value in named.items()
+        for full, leaf in leaves(value, name)
+        if isinstance(leaf, Tensor | int | float | str)
+    }
+
+
+def _compare(comparison: Comparison, now: Mapping[str, Any], before: Mapping[str, Any], subject: str) -> None:
+    for name in {**before, **now}:
+        if name in before and name in now:
+            comparison.add(name, now[name], before[name], subject)
+        else:
+            comparison.differ(name, subject, "is gone" if name in before else "is new")

@@ -1,0 +1,149 @@
+"""Where a case's snapshot lies, and what its file holds.
+
+Format 1 is a safetensors file. Its tensors are the results by name, such as `output[0]` or `grad.x`, with
+complex ones as pairs of reals. Its metadata has the one key `specrunner`, whose text is JSON of the shape
+`_HEADER`. One key, since safetensors writes several in no fixed order.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from specrunner.build.errors import BuildError, describe, spec_code
+from specrunner.model.cases import CaseInfo
+
+FORMAT = 1
+FOLDER = "__snapshots__"
+_KEY = "specrunner"
+_FINGERPRINTS = {
+    "additionalProperties": {
+        "type": "object",
+        "required": ["kind", "sums"],
+        "properties": {"sums": {"type": "array", "items": {"type": "number"}}},
+    },
+    "type": "object",
+}
+_HEADER = {
+    "required": ["case", "complex", "others", "gradients", "inputs", "weights"],
+    "properties": {
+        "complex": {"type": "array", "items": {"type": "string"}},
+        "others": {"type": "object", "additionalProperties": {"type": ["string", "null"]}},
+        "inputs": _FINGERPRINTS,
+        "weights": _FINGERPRINTS,
+    },
+}
+
+
+class Unreadable(BuildError):
+    """The file holds nothing of this case's, so recording anew loses nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    case: str
+    results: Mapping[str, Tensor | str | None]
+    gradients: bool
+    inputs: Mapping[str, Any]
+    weights: Mapping[str, Any]
+    """Both of these are fingerprints."""
+
+
+def identity(case: CaseInfo, draw: int) -> str:
+    """The same wherever the spec's folder is, and from wherever the run starts."""
+    return f"{PurePosixPath(case.path).name}::{case.name}" + (f"::draw {draw + 1}" if draw else "")
+
+
+def path_of(folder: str, case: CaseInfo, draw: int) -> Path:
+    """The words are for people. The hash keeps apart names that differ only in case, accents or signs."""
+    digest = hashlib.sha256(identity(case, draw).encode(errors="surrogatepass")).hexdigest()[:16]
+    words = f"{PurePosixPath(case.path).stem[:24]} {case.test[:40]} {case.variant[:32]}"
+    return Path(folder, FOLDER, "-".join([*re.findall("[a-z0-9]+", words.lower()), digest]) + ".safetensors")
+
+
+def write(path: Path, snapshot: Snapshot) -> None:
+    """Readers, and other writers, see the old file or the whole new one."""
+    tensors = {name: result for name, result in snapshot.results.items() if isinstance(result, Tensor)}
+    header = {
+        "format": FORMAT,
+        "case": snapshot.case,
+        "complex": [name for name, tensor in tensors.items() if tensor.is_complex()],
+        "others": {name: result for name, result in snapshot.results.items() if name not in tensors},
+        "gradients": snapshot.gradients,
+        "inputs": snapshot.inputs,
+        "weights": snapshot.weights,
+    }
+    with spec_code("Storing the output as safetensors"):
+        plain = {name: _storable(tensor) for name, tensor in tensors.items()}
+        content = safetensors.torch.save(plain, {_KEY: json.dumps(header)})
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        path.parent.mkdir(exist_ok=True)
+        try:
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise BuildError(
+            f"The snapshot cannot be written: {error.strerror}.", f"Its file is {path}."
+        ) from error
+
+
+def read(path: Path, case: str) -> Snapshot:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = _header(path, (file.metadata() or {}).get(_KEY))
+            # Copies, so that nothing keeps the file mapped while it is replaced.
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+        tensors |= {name: torch.view_as_complex(tensors[name]) for name in header["complex"]}
+    except OSError as error:
+        raise BuildError(
+            f"The snapshot cannot be opened: {describe(error)}", f"Its file is {path}."
+        ) from error
+    except (safetensors.SafetensorError, ValueError, KeyError, RuntimeError) as error:
+        raise _unreadable(path, f"is damaged, or is no safetensors file: {describe(error)}") from error
+    if header["case"] != case:
+        raise _unreadable(path, f"was recorded for another case, {header['case']}")
+    results = tensors | header["others"]
+    return Snapshot(case, results, bool(header["gradients"]), header["inputs"], header["weights"])
+
+
+def _header(path: Path, text: str | None) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator
+
+    header = json.loads(text or "null")
+    if not isinstance(header, dict) or not isinstance(header.get("format"), int):
+        raise _unreadable(path, "was not written by specrunner")
+    if header["format"] > FORMAT:
+        raise BuildError(
+            f"The snapshot has format {header['format']}, and this specrunner reads up to {FORMAT}.",
+            f"Upgrade specrunner, or delete {path} and record it anew.",
+        )
+    if not Draft202012Validator(_HEADER).is_valid(header):
+        raise _unreadable(path, "is damaged: its description is incomplete")
+    return header
+
+
+def _unreadable(path: Path, problem: str) -> Unreadable:
+    return Unreadable(
+        f"The snapshot file {problem}.",
+        f"Restore {path}, or record it anew with `specrunner run --update-snapshots`.",
+    )
+
+
+def _storable(tensor: Tensor) -> Tensor:
+    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    # safetensors refuses tensors that share memory or have gaps.
+    return real.as_subclass(Tensor).clone(memory_format=torch.contiguous_format)
