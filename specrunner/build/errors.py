@@ -124,12 +124,14 @@ def describe(error: BaseException) -> str:
     return ": ".join(filter(None, (type(error).__name__, first_line(error))))
 
 
+def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """Those that are neither ours nor plumbing, outermost first."""
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_plumbing(frame.filename)]
+
+
 def stack(error: BaseException) -> tuple[str, ...]:
-    """Details for a verdict: the rest of the message, and the frames that are neither ours nor plumbing."""
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not _is_plumbing(frame.filename)
-    ]
-    if not frames:
+    """Details for a verdict: the rest of the message, and the op's own frames."""
+    if not (frames := own_frames(error)):
         return _rest_of_message(error)
     lines = "".join(traceback.StackSummary.from_list(frames).format()).rstrip()
     return (*_rest_of_message(error), f"Raised at (innermost call last):\n{lines}")

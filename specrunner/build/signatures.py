@@ -63,7 +63,7 @@ def _overloads(op: Callable[..., Any], skipped: int) -> tuple[_Parameters, ...]:
     """Every way to call the op, less its first `skipped` parameters; none when that cannot be known."""
     if inspect.isclass(op) and issubclass(op, torch.autograd.Function):
         return (_from_signature(function_signature(op), 0),)
-    if schemas := _schemas(op):
+    if schemas := operator_schemas(op):
         return tuple(map(_from_schema, schemas))
     try:
         return (_from_signature(inspect.signature(op), skipped),)
@@ -79,7 +79,7 @@ def _from_signature(signature: inspect.Signature, skipped: int) -> _Parameters:
     return _Parameters(positional, by_name_only, sys.maxsize if is_open else len(positional))
 
 
-def _schemas(op: Any) -> list[Any]:
+def operator_schemas(op: Any) -> list[Any]:
     """torch offers no public way to an operator's schemas, so their absence is tolerated."""
     if inspect.isbuiltin(op) and (op.__module__ or "").startswith("torch"):
         op = getattr(torch.ops.aten, op.__name__, None)
@@ -91,9 +91,13 @@ def _schemas(op: Any) -> list[Any]:
     return [op._schema] if hasattr(op, "_schema") else []
 
 
-def _from_schema(schema: Any) -> _Parameters:
+def python_names(schema: Any) -> list[str]:
+    """Python's bindings call `self` `input`."""
     names = [argument.name for argument in schema.arguments]
-    # Python's bindings call `self` `input`.
-    spelled = names if "input" in names else ["input" if name == "self" else name for name in names]
+    return names if "input" in names else ["input" if name == "self" else name for name in names]
+
+
+def _from_schema(schema: Any) -> _Parameters:
+    spelled = python_names(schema)
     count = sum(not argument.kwarg_only for argument in schema.arguments)
     return _Parameters(tuple(spelled[:count]), tuple(spelled[count:]), count)
