@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from specrunner.cli import doctor, inspection, run
+from specrunner.cli import authoring, doctor, inspection, run
 from specrunner.model.diagnostics import UsageError
 from specrunner.model.results import ExitCode
 from specrunner.version import __version__
@@ -26,6 +26,9 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("validate")(inspection.validate)
 app.command("list")(inspection.list_cases)
+app.command("init")(authoring.init)
+app.command("new")(authoring.new)
+app.command("explain")(authoring.explain)
 app.command("schema")(inspection.schema)
 app.command("doctor")(doctor.doctor)
 

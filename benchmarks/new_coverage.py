@@ -1,0 +1,75 @@
+"""Counts the ops for which `specrunner new OP --yes` writes a spec that `specrunner run` then passes.
+
+    python benchmarks/new_coverage.py [--list NAME] [--keep FOLDER] [OP ...]
+
+The lists are in new_coverage.txt. The specs are written by the code behind `new`, from one fork server.
+"""
+
+from __future__ import annotations
+
+import argparse
+import configparser
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import specrunner
+from specrunner.authoring import files
+from specrunner.authoring.drafts import Draft
+from specrunner.authoring.errands import errand_runner
+from specrunner.authoring.new import Request
+
+
+def op_lists() -> dict[str, list[str]]:
+    lists = configparser.ConfigParser()
+    lists.read(Path(__file__).with_suffix(".txt"))
+    return {name: ops.split() for name, ops in lists["ops"].items()}
+
+
+def score(label: str, ops: list[str], folder: Path) -> None:
+    drafts: dict[Path, Draft] = {}
+    seconds, problems = [], {}
+    with errand_runner() as run:
+        for op in ops:
+            request, started = Request.of(op, folder / f"{op}.yaml"), time.monotonic()
+            try:
+                drafts[request.output] = draft = run(request.errand({}))
+            except specrunner.UsageError as error:
+                problems[op] = f"refused: {error}"
+                continue
+            seconds.append(time.monotonic() - started)
+            files.create(request.output, request.text(draft))
+    finished = specrunner.run(*drafts, jobs=1)
+    for file in finished.invalid:
+        draft = drafts[Path(file.path).absolute()]
+        problems[draft.op] = f"to fill in: {draft.problem}" if draft.problem else file.diagnostics[0].message
+    for result in finished.results:
+        if result.verdict.status is not specrunner.Status.PASSED:
+            problems[Path(result.case.path).stem] = f"{result.verdict.status}: {result.verdict.headline}"
+    for op, problem in problems.items():
+        print(f"  {op}: {problem[:200]}")
+    unchecked = [draft.op for draft in drafts.values() if draft.no_gradient and draft.op not in problems]
+    print(f"  with no gradient to check: {' '.join(unchecked) or 'none'}")
+    passed = len(ops) - len(problems)
+    print(
+        f"{label}: {passed} of {len(ops)} pass, {passed - len(unchecked)} with gradcheck; "
+        f"median {statistics.median(seconds):.2f} s an op, at most {max(seconds):.1f} s"
+    )
+
+
+def main() -> None:
+    lists = op_lists()
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("ops", nargs="*", help="these ops in place of the lists")
+    parser.add_argument("--list", choices=lists, help="only this list")
+    parser.add_argument("--keep", type=Path, help="write the specs to this new folder")
+    arguments = parser.parse_args()
+    chosen = {name: ops for name, ops in lists.items() if arguments.list in (None, name)}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, ops in ({"named": arguments.ops} if arguments.ops else chosen).items():
+            score(name, ops, Path(arguments.keep or scratch, name).absolute())
+
+
+if __name__ == "__main__":
+    main()

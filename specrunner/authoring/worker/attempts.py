@@ -1,0 +1,208 @@
+"""Trying one set of guesses on the op, built just as `run` would build it."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from specrunner.authoring.drafts import Argument, Group
+from specrunner.authoring.worker.guesses import LEFT_OUT, TensorGuess, value_of
+from specrunner.authoring.worker.parameters import Form, Parameter
+from specrunner.authoring.worker.shapes import COMMON, Shape
+from specrunner.build.dtypes import is_inexact, name_of
+from specrunner.build.errors import BuildError, OpRaised, describe, own_frames
+from specrunner.build.nested import leaves
+from specrunner.build.subject import Subject
+from specrunner.checks.backward import random_backward
+from specrunner.checks.entries import as_entries, not_finite
+from specrunner.model.setups import Setup
+from specrunner.model.values import Call, Name, Value
+
+CPU = torch.device("cpu")
+_NO_DERIVATIVE = re.compile(r"derivative for .* is not implemented|is not differentiable with respect to")
+
+
+class Reach(enum.IntEnum):
+    """How far an attempt got. From `NO_VARIABLE` on, it makes a spec."""
+
+    UNBOUND = enum.auto()
+    CONSTRUCTOR = enum.auto()
+    FORWARD = enum.auto()
+    OUTPUT = enum.auto()
+    NO_VARIABLE = enum.auto()
+    NO_GRADIENT = enum.auto()
+    TRIVIAL = enum.auto()
+    WARNED = enum.auto()
+    GOOD = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    form: Form = field(repr=False)
+    guesses: tuple[Any, ...]
+    """One for each of the form's parameters."""
+    lead: int | None
+    dtype: str = "float64"
+
+    @property
+    def lead_shape(self) -> Shape:
+        guess = None if self.lead is None else self.guesses[self.lead]
+        return guess.shape_beside(COMMON[0]) if isinstance(guess, TensorGuess) else COMMON[0]
+
+    def changed(self, changes: Mapping[int, Any]) -> Candidate:
+        guesses = tuple(changes.get(index, guess) for index, guess in enumerate(self.guesses))
+        return dataclasses.replace(self, guesses=guesses)
+
+    def tensors(self) -> dict[int, TensorGuess]:
+        return {index: guess for index, guess in enumerate(self.guesses) if isinstance(guess, TensorGuess)}
+
+    def arguments(self) -> Iterator[tuple[Parameter, Argument]]:
+        """`inputs` run up to the last tensor that can be reached by position, and the rest go by name."""
+        last_input = -1
+        for index, (parameter, guess) in enumerate(zip(self.form.parameters, self.guesses, strict=True)):
+            if not parameter.of_constructor:
+                if guess is LEFT_OUT or not parameter.by_position:
+                    break
+                if index == self.lead or isinstance(guess, TensorGuess) or not parameter.by_name:
+                    last_input = index
+        for index, (parameter, guess) in enumerate(zip(self.form.parameters, self.guesses, strict=True)):
+            group: Group = "inputs" if index <= last_input else "options"
+            group = "constructor" if parameter.of_constructor else group
+            if parameter.of_constructor and isinstance(guess, TensorGuess):
+                guess = dataclasses.replace(guess, constant=True)
+            if guess is not LEFT_OUT:
+                value = value_of(guess, self.lead_shape, by_name=group != "inputs")
+                yield parameter, Argument(parameter.name, group, value)
+
+    def setup(self, base: Setup) -> Setup:
+        groups: dict[str, dict[str, Value]] = {"constructor": {}, "inputs": {}, "options": {}}
+        for _, argument in self.arguments():
+            groups[argument.group][argument.name] = argument.value
+        assert isinstance(base.op, Name)
+        op = Call(base.op.dotted, (), groups["constructor"]) if groups["constructor"] else base.op
+        return dataclasses.replace(
+            base, op=op, inputs=groups["inputs"], options=groups["options"], dtype=self.dtype
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    reach: Reach
+    message: str = ""
+    lines: tuple[int, ...] = ()
+    """Of each frame of the op's own code, outermost first. A later line means that the call got further."""
+    code: str = ""
+    """What the op's outermost line says."""
+    expected: Mapping[str, Value] = field(default_factory=dict)
+    moved: frozenset[str] = frozenset()
+    """The tensors whose gradient is not all zeros."""
+
+    @property
+    def progress(self) -> tuple[Reach, tuple[int, ...]]:
+        return self.reach, self.lines
+
+    @property
+    def signature(self) -> object:
+        return self.progress, re.sub(r"[\d\W]+", " ", self.message)[:120]
+
+
+def forward(setup: Setup) -> tuple[Outcome, Subject | None]:
+    """The subject is `None` unless its output is fit to be checked."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            subject = Subject(setup, CPU)
+            output = subject.forward()
+        except (BuildError, OpRaised) as error:
+            return _failure(error), None
+    entries = {name: as_entries(leaf) for name, leaf in leaves(output, "output")}
+    numbers = {name: tensor for name, tensor in entries.items() if tensor is not None and tensor.numel()}
+    if not numbers:
+        return Outcome(Reach.OUTPUT, f"It returns {output!r:.60}, which holds no number."), None
+    for name, tensor in numbers.items():
+        if where := not_finite(name, tensor):
+            return Outcome(Reach.OUTPUT, f"The output is not finite in {where}."), None
+    name, tensor = next(iter(numbers.items()))
+    expected: dict[str, Value] = {} if name == "output" else {"of": name}
+    expected["shape"] = list(tensor.shape)
+    if isinstance(dict(leaves(output, "output"))[name], Tensor) and not is_inexact(tensor.dtype):
+        expected["dtype"] = name_of(tensor.dtype)
+    warning = next((str(each.message) for each in caught), "")
+    return Outcome(Reach.WARNED if warning else Reach.GOOD, warning, expected=expected), subject
+
+
+def backward(subject: Subject, outcome: Outcome, *, is_torchs: bool) -> Outcome:
+    """Finds what would make the gradient check empty. A backward that is merely broken is left for it to fail."""
+
+    def reached(reach: Reach, message: str) -> Outcome:
+        return dataclasses.replace(outcome, reach=reach, message=message)
+
+    floating = [each for each in _entries(subject.output) if each is not None and is_inexact(each.dtype)]
+    if not subject.variables():
+        return reached(Reach.NO_VARIABLE, "the op has no floating input or parameter")
+    if not floating:
+        return reached(Reach.NO_GRADIENT, "the op returns whole numbers or booleans")
+    try:
+        gradients = random_backward(subject, subject.output)
+    except (BuildError, OpRaised) as error:
+        message = _failure(error).message
+        if "corresponding forward input was not a Variable" in message:
+            return reached(Reach.OUTPUT, message)
+        declared = is_torchs and _NO_DERIVATIVE.search(message)
+        return reached(Reach.NO_GRADIENT, f"torch has none ({message})") if declared else outcome
+    if not gradients:
+        return outcome if _follows_its_inputs(subject, 1e-4) else reached(Reach.NO_GRADIENT, _FLAT)
+    dense = {name: as_entries(gradient) for name, gradient in gradients.items()}
+    moved = frozenset(name for name, each in dense.items() if each is not None and bool((each != 0).any()))
+    # A gradient of zeros may be the bug, so it is only shunned where the output stands still too.
+    if not moved and not _follows_its_inputs(subject, 1e-7):
+        return reached(Reach.TRIVIAL, "The gradient is all zeros.")
+    if any(_is_same(floating[0], each) for each in subject.arguments.tensors().values()):
+        return reached(Reach.TRIVIAL, "The output is the input.")
+    return dataclasses.replace(outcome, moved=moved)
+
+
+_FLAT = "the output is outside the graph, and stays the same when the inputs move a little"
+
+
+def _entries(output: Any) -> list[Tensor | None]:
+    return [as_entries(leaf) for _, leaf in leaves(output, "output")]
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    is_dense = first.layout is second.layout is torch.strided and not first.is_nested
+    return is_dense and first.dtype is second.dtype and torch.equal(first, second)
+
+
+def _follows_its_inputs(subject: Subject, step: float) -> bool:
+    before = _entries(subject.output)
+    with torch.no_grad():
+        for variable in subject.variables().values():
+            variable.add_(step * torch.rand_like(variable))
+    try:
+        after = _entries(subject.forward())
+    except (BuildError, OpRaised):
+        return True
+    pairs = zip(before, after, strict=False)
+    return any(old is not None and (new is None or not _is_same(old, new)) for old, new in pairs)
+
+
+def _failure(error: BuildError | OpRaised) -> Outcome:
+    if isinstance(error, BuildError):
+        return Outcome(Reach.UNBOUND, error.headline)
+    frames = own_frames(error.error)
+    rest = " ".join(str(error.error).strip().partition("\n")[2].split())
+    return Outcome(
+        Reach.CONSTRUCTOR if error.stage == "constructor" else Reach.FORWARD,
+        f"{describe(error.error)} {rest}".strip()[:400],
+        tuple(frame.lineno or 0 for frame in frames),
+        (frames[0].line or "") if frames else "",
+    )

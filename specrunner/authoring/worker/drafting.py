@@ -1,0 +1,118 @@
+"""From an op's name to the draft of its spec."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import itertools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from specrunner.authoring.drafts import Argument, Draft
+from specrunner.authoring.worker.attempts import CPU, Reach
+from specrunner.authoring.worker.changes import blamed
+from specrunner.authoring.worker.documentation import in_plain_words
+from specrunner.authoring.worker.parameters import Parameter, forms_of
+from specrunner.authoring.worker.search import Search, Tried
+from specrunner.authoring.worker.steps import Steps
+from specrunner.build.errors import suggestion
+from specrunner.build.names import resolve
+from specrunner.checks.trial import Trial, run_check
+from specrunner.checks.verdicts import errored
+from specrunner.model.cases import Case, CaseInfo
+from specrunner.model.checks import Check
+from specrunner.model.diagnostics import UsageError
+from specrunner.model.results import Verdict
+from specrunner.model.setups import DEFAULT_TIMEOUT, Setup
+from specrunner.model.values import Filled, Name, Value
+from specrunner.report.text import shorten
+
+_MOST_UNDECIDED = 4
+_GRADCHECK = Case(CaseInfo(0, "", 1, 1, "", "", "gradcheck", "cpu", "float64"), Check("gradcheck"))
+_KINDS_IN_WORDS = {
+    "tensor": "a tensor",
+    "tensors": "a list of tensors",
+    "int": "a whole number",
+    "ints": "a list of whole numbers",
+    "float": "a number",
+    "floats": "a list of numbers",
+    "bool": "true or false",
+    "module": "a module",
+}
+
+
+def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
+    """`base` names the op, and its `timeout` is for one call. `answers` are values that the author gave."""
+    assert isinstance(base.op, Name)
+    dotted = base.op.dotted
+    if ending := steps.begin("import", DEFAULT_TIMEOUT):
+        raise UsageError(f"Importing `{dotted}` {ending}.")
+    search = Search(steps, base, forms_of(_op_named(dotted)), answers)
+    drafts = []
+    for tried in itertools.islice(search.results(), _MOST_UNDECIDED):
+        drafts.append(found := _draft_of(dotted, tried))
+        if not (found.problem or found.no_gradient):
+            verdict = _gradient_verdict(steps, tried.candidate.setup(base))
+            drafts[-1] = dataclasses.replace(found, verdict=verdict)
+            # Only a check that could not decide is a reason to try other inputs. A failure stands.
+            if verdict.kind != "Undecided":
+                return drafts[-1]
+    return drafts[0]
+
+
+def _op_named(dotted: str) -> Any:
+    op = resolve(dotted)
+    if inspect.ismodule(op):
+        inside = [name for name, each in vars(op).items() if getattr(each, "__module__", "") == op.__name__]
+        example = suggestion(dotted.rpartition(".")[2], inside, f"{dotted}.")
+        raise UsageError(
+            f"`{dotted}` is a file or a package. Name a function or a class in it, "
+            f"as in `{dotted}.{inside[0] if inside else 'NAME'}`.{example}"
+        )
+    if not callable(op):
+        raise UsageError(f"`{dotted}` is a {type(op).__name__}, which cannot be called as an op.")
+    if inspect.isclass(op) and not issubclass(op, nn.Module | torch.autograd.Function):
+        raise UsageError(
+            f"`{dotted}` is a class, but no `nn.Module` or `autograd.Function`. To test one of its methods, "
+            f"write a spec whose op is a formula, as in `op: {dotted}(x).METHOD(y)`."
+        )
+    return op
+
+
+def _draft_of(dotted: str, tried: Tried) -> Draft:
+    candidate, outcome = tried.candidate, tried.outcome
+    works = outcome.reach >= Reach.NO_VARIABLE
+    written = list(candidate.arguments())
+    missing: list[Parameter] = []
+    if not works:
+        in_stage = [each for each, _ in written if each.of_constructor or outcome.reach != Reach.CONSTRUCTOR]
+        suspects = [candidate.form.parameters[index] for index in blamed(candidate, outcome)]
+        missing = [each for each in in_stage if each in suspects] or in_stage
+    return Draft(
+        dotted,
+        tuple(_commented(argument, parameter, parameter in missing) for parameter, argument in written),
+        candidate.dtype,
+        no_gradient=outcome.message if Reach.NO_VARIABLE <= outcome.reach <= Reach.NO_GRADIENT else "",
+        expected=outcome.expected,
+        problem="" if works else outcome.message,
+        source_file=getattr(sys.modules.get(dotted.partition(".")[0]), "__file__", None) or "",
+    )
+
+
+def _commented(argument: Argument, parameter: Parameter, is_missing: bool) -> Argument:
+    comment = shorten(in_plain_words(parameter.text), 60)
+    if is_missing:
+        comment = comment or " or ".join(_KINDS_IN_WORDS.get(kind, kind) for kind in parameter.kinds)
+    elif isinstance(argument.value, Filled) and argument.value.traits.requires_grad is False:
+        comment = "taken as data, so its gradient is not checked"
+    return dataclasses.replace(argument, comment=comment, missing=is_missing)
+
+
+def _gradient_verdict(steps: Steps, setup: Setup) -> Verdict:
+    if ending := steps.begin(f"gradcheck {setup}", 12 * setup.timeout):
+        return errored(f"The gradient check {ending}.")
+    return run_check(Trial(_GRADCHECK, setup, (CPU,)))

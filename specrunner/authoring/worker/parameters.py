@@ -1,0 +1,221 @@
+"""The ways to build and call an op, from its signatures, its operator schemas and its docstring."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import torch
+from torch import nn
+
+from specrunner.authoring.worker import documentation
+from specrunner.build.signatures import function_signature, operator_schemas, python_names
+
+Kind: TypeAlias = Literal[
+    "tensor", "tensors", "int", "ints", "float", "floats", "bool", "text", "module", "dtype"
+]
+REQUIRED: Any = inspect.Parameter.empty
+
+_SEQUENCE = re.compile(r"(?:list|tuple|sequence|iterable)s?(?: of \w+|\[[^\]]*\])", re.IGNORECASE)
+_ALONE: dict[Kind, str] = {
+    "tensor": r"Tensor\b",
+    "int": r"\bint\b|_size_|BroadcastingList",
+    "float": r"\b(float|[Nn]umber|Scalar)\b",
+    "bool": r"\bbool\b",
+    "text": r"\bstr(ing)?\b|Literal",
+    "module": r"\b(Module|Callable)\b",
+    "dtype": r"\b(dtype|ScalarType)\b",
+    "ints": r"\bSize\b|_size_|BroadcastingList",
+}
+_IN_SEQUENCE: dict[Kind, str] = {"tensors": "[Tt]ensor", "ints": "[Ii]nt", "floats": "float"}
+_NO_ARGUMENTS = frozenset({"out", "device", "inplace", "generator", "layout", "memory_format"})
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    kinds: tuple[Kind, ...] = ()
+    """Empty when nothing says what it takes."""
+    default: Any = REQUIRED
+    by_position: bool = True
+    by_name: bool = True
+    of_constructor: bool = False
+    annotation: Any = ""
+    text: str = ""
+    """What the docstring says about it."""
+    examples: tuple[Any, ...] = ()
+
+    @property
+    def required(self) -> bool:
+        return self.default is REQUIRED
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """One overload: the constructor's parameters, if the op is a module class, and then the call's."""
+
+    name: str
+    summary: str
+    parameters: tuple[Parameter, ...]
+
+
+def forms_of(op: Any) -> list[Form]:
+    is_class = inspect.isclass(op)
+    name = getattr(op, "__name__", type(op).__name__)
+    docstring = inspect.getdoc(op) or ""
+    if twin := re.search(r"See :class:`~?torch\.nn\.(\w+)`", docstring):
+        docstring += f"\n\n{inspect.getdoc(getattr(nn, twin[1], None))}"
+    if (is_class and issubclass(op, nn.Module)) or isinstance(op, nn.Module):
+        owner = op if is_class else type(op)
+        built = constructor_parameters(op) if is_class else []
+        signature = _without_self(_signature(owner.forward))
+        about_call = f"{inspect.cleandoc(owner.forward.__doc__ or '')}\n\n{docstring}"
+        calls = [_documented(call, about_call, "forward") for call in _calls(signature)]
+    else:
+        built = []
+        calls = [_documented(call, docstring, name.rpartition("_")[2], name) for call in _overloads(op)]
+    return [Form(name, documentation.summary(docstring), (*built, *call)) for call in calls]
+
+
+def constructor_parameters(kind: type) -> list[Parameter]:
+    """A constructor that only hands `*args` on to its base class takes what that one takes."""
+    for owner in kind.__mro__[: kind.__mro__.index(nn.Module)]:
+        if "__init__" not in vars(owner):
+            continue
+        signature = _without_self(_signature(vars(owner)["__init__"]))
+        named = _named(signature)
+        if named or not signature.parameters:
+            docstring = f"{inspect.getdoc(kind) or ''}\n\n{inspect.cleandoc(owner.__init__.__doc__ or '')}"  # type: ignore[misc]
+            documented = _documented(named, docstring, kind.__name__)
+            if owner is not next(base for base in kind.__mro__ if "__init__" in vars(base)):
+                # The subclass may supply some of them itself, and its docstring lists the others.
+                documented = [each for each in documented if each.text] or documented
+            return [dataclasses.replace(each, of_constructor=True) for each in documented]
+    return []
+
+
+def _overloads(op: Any) -> list[list[Parameter]]:
+    if inspect.isclass(op) and issubclass(op, torch.autograd.Function):
+        return [_as_saved(call, op.forward) for call in _calls(function_signature(op))]
+    try:
+        signature = inspect.signature(op)
+    except (TypeError, ValueError):
+        signature = inspect.signature(lambda *inputs: None)
+    schemas = operator_schemas(op)
+    home = getattr(op, "__module__", None) or getattr(op, "__objclass__", type(op)).__module__
+    if not schemas and not _named(signature) and home.startswith("torch"):
+        # torch's methods, and its thin wrappers in Python, are named after their operators.
+        schemas = operator_schemas(getattr(torch.ops.aten, getattr(op, "__name__", ""), None))
+    found = [_from_schema(schema) for schema in schemas if not any(a.is_out for a in schema.arguments)]
+    found.sort(key=_preference)
+    return [*found, *_calls(signature)]
+
+
+def _signature(function: Any) -> inspect.Signature:
+    """With the classes that annotations in quotes name, where those can be found."""
+    try:
+        return inspect.signature(function, eval_str=True)
+    except Exception:
+        return inspect.signature(function)
+
+
+def _as_saved(parameters: list[Parameter], forward: Any) -> list[Parameter]:
+    """An `autograd.Function` keeps tensors with `save_for_backward`, and other values as attributes."""
+    try:
+        source = inspect.getsource(forward)
+    except (OSError, TypeError):
+        return parameters
+    saved = re.findall(r"\w+", " ".join(re.findall(r"save_for_backward\((.*)", source)))
+    kept = re.findall(r"\w+", " ".join(re.findall(r"(?m)^\s*ctx\.[\w., ]+= ([\w, ]+)$", source)))
+    kinds: dict[str, tuple[Kind, ...]] = dict.fromkeys(kept, ("float", "int", "ints", "bool", "text"))
+    kinds |= dict.fromkeys([*saved, *(each.name for each in parameters[:1])], ("tensor",))
+    return [dataclasses.replace(each, kinds=each.kinds or kinds.get(each.name, ())) for each in parameters]
+
+
+def _preference(parameters: Sequence[Parameter]) -> tuple[bool, int, int]:
+    """Overloads on tensors come first, and among them the plainest."""
+    required = [each for each in parameters if each.required]
+    tensors = sum(each.kinds[:1] in (("tensor",), ("tensors",)) for each in required)
+    return not tensors, len(required) - tensors, -tensors
+
+
+def _from_schema(schema: Any) -> list[Parameter]:
+    return [
+        Parameter(
+            name,
+            ("int", "ints")
+            if argument.N and "int" in str(argument.type)
+            else _kinds(str(argument.real_type)),
+            argument.default_value if argument.has_default_value() else REQUIRED,
+            by_position=not argument.kwarg_only,
+        )
+        for name, argument in zip(python_names(schema), schema.arguments, strict=True)
+        if argument.name not in _NO_ARGUMENTS
+    ]
+
+
+def _calls(signature: inspect.Signature) -> Iterator[list[Parameter]]:
+    named = _named(signature)
+    is_open = any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values())
+    if not is_open or any(each.required and each.by_position for each in named):
+        yield named
+    for count in (1, 2, 3) if is_open else ():
+        free = [name for name in ("x", "y", "z", "u", "v", "w") if name not in signature.parameters]
+        rest = [Parameter(name, by_name=False) for name in free[:count]]
+        yield sorted([*named, *rest], key=lambda each: not each.by_position)
+
+
+def _named(signature: inspect.Signature) -> list[Parameter]:
+    return [
+        Parameter(
+            name,
+            _kinds(_annotation_text(each.annotation)) or _kinds(type(each.default).__name__),
+            each.default,
+            by_position=each.kind is not each.KEYWORD_ONLY,
+            by_name=each.kind is not each.POSITIONAL_ONLY,
+            annotation=each.annotation,
+        )
+        for name, each in signature.parameters.items()
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        and (name not in _NO_ARGUMENTS or each.default is REQUIRED)
+    ]
+
+
+def _without_self(signature: inspect.Signature) -> inspect.Signature:
+    parameters = list(signature.parameters.values())
+    has_self = bool(parameters) and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL
+    return signature.replace(parameters=parameters[has_self:])
+
+
+def _annotation_text(annotation: Any) -> str:
+    if inspect.isclass(annotation) and issubclass(annotation, nn.Module):
+        return "Module"
+    return "" if annotation is REQUIRED or isinstance(annotation, enum.EnumType) else str(annotation)
+
+
+def _kinds(type_text: str) -> tuple[Kind, ...]:
+    """A type as Python, an operator schema or a docstring spells it."""
+    type_text = re.sub(r"Callable\[.*\]", "Callable", type_text)
+    sequences, alone = " ".join(_SEQUENCE.findall(type_text)), _SEQUENCE.sub("", type_text)
+    kinds = [kind for kind, pattern in _ALONE.items() if re.search(pattern, alone)]
+    kinds += [kind for kind, pattern in _IN_SEQUENCE.items() if re.search(pattern, sequences)]
+    return tuple(dict.fromkeys(kinds))
+
+
+def _documented(parameters: Sequence[Parameter], docstring: str, *names: str) -> list[Parameter]:
+    notes = documentation.notes(docstring)
+    calls = [call for name in dict.fromkeys(names) for call in documentation.example_calls(docstring, name)]
+    documented = []
+    for position, each in enumerate(parameters):
+        is_first_input = position == 0 and names == ("forward",)
+        fallback = notes.get("input") if is_first_input else None
+        note = notes.get(each.name.lower()) or fallback or documentation.Note()
+        examples = tuple(call[key] for call in calls for key in (position, each.name) if key in call)
+        kinds = each.kinds or _kinds(note.type)
+        documented.append(dataclasses.replace(each, kinds=kinds, text=note.text, examples=examples))
+    return documented

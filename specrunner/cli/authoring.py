@@ -1,0 +1,172 @@
+"""The commands for writing and understanding specs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from specrunner.cli import flags
+from specrunner.model.diagnostics import UsageError
+from specrunner.model.results import ExitCode, Status
+from specrunner.report.text import counted, listed, printable
+
+if TYPE_CHECKING:
+    from specrunner.authoring.drafts import Draft
+    from specrunner.model.cases import Plan
+    from specrunner.model.values import Value
+
+
+class Ci(StrEnum):
+    GITHUB = "github"
+    GITLAB = "gitlab"
+
+
+def new(
+    op: Annotated[str, typer.Argument(metavar="OP", help="Such as F.conv2d, nn.LSTM or ops.py:swish.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Never overwritten.", show_default="in specs/"),
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Never ask, and mark what is left to fill in.")
+    ] = False,
+) -> None:
+    """Write a spec for a function or a module, with inputs found by trying them on it."""
+    from specrunner.authoring import files
+    from specrunner.authoring.errands import errand_runner
+    from specrunner.authoring.new import Request, with_answers
+
+    request = Request.of(op, output)
+    files.require_absent(request.output)
+    with errand_runner() as run:
+        draft = run(request.errand({}))
+        if not yes and sys.stdin.isatty() and sys.stderr.isatty():
+            draft = with_answers(request, run, draft, _ask)
+    files.create(request.output, text := request.text(draft))
+    _show(text)
+    _say(f"\nWrote {request.output}. {_next_step(draft, shlex.quote(str(request.output)))}")
+
+
+def _ask(draft: Draft) -> dict[str, Value]:
+    from specrunner.authoring.new import value_written
+    from specrunner.authoring.spelling import spelled
+
+    _say(f"No call of {draft.op} has worked. The one that got furthest:\n  {draft.problem}")
+    _say("Type a value as in a spec, such as 3 or {shape: [2, 3]}, or only Enter to leave it open.")
+    answers = {}
+    for argument in (each for each in draft.arguments if each.missing):
+        about = "; ".join(filter(None, (argument.comment, f"tried {spelled(argument.value)}")))
+        while True:
+            print(printable(f"{argument.name} ({about}): "), end="", file=sys.stderr, flush=True)
+            try:
+                if answer := sys.stdin.readline().strip():
+                    answers[argument.name] = value_written(answer)
+                break
+            except UsageError as error:
+                _say(str(error))
+    return answers
+
+
+def _next_step(draft: Draft, path: str) -> str:
+    from specrunner.authoring.drafts import BLANK
+
+    if draft.problem:
+        return f"It cannot run yet: put a value in place of each {BLANK}.\n  {draft.problem}"
+    if draft.verdict and draft.verdict.status is not Status.PASSED:
+        ending = "fails" if draft.verdict.status is Status.FAILED else "ends in an error"
+        return (
+            f"Its gradient check {ending}:\n  {draft.verdict.headline}\nSee more with: specrunner run {path}"
+        )
+    return f"Run it with: specrunner run {path}"
+
+
+def init(
+    ci: Annotated[
+        Ci | None, typer.Option(case_sensitive=False, help="Add a job that publishes the JUnit file.")
+    ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="URL or PATH", help="Where that job installs specrunner from, for pip."),
+    ] = None,
+) -> None:
+    """Start a project in this folder: specs/, an example, and the schema for editors."""
+    from specrunner.authoring import files, project
+
+    if source and not ci:
+        raise UsageError("--source is for the CI job, so ask for one too: --ci github or --ci gitlab.")
+    if ci and not source:
+        source = project.install_source()
+    for path, text in project.starting_files(ci, source):
+        is_job = path in project.CI_FILES.values()
+        if os.path.lexists(path):
+            _show(f"Kept {path}, which exists.\n")
+            if is_job and text not in path.read_text(encoding="utf-8", errors="replace"):
+                _show(f"The job to add to it:\n\n{text}\n")
+            continue
+        files.create(path, text)
+        _show(f"Wrote {path}\n")
+        if is_job and not source:
+            _show(f"  Set {project.SOURCE_VARIABLE} in it: specrunner's git URL, or the path of its wheel.\n")
+    _show("Next: specrunner run\n")
+
+
+def explain(
+    subject: Annotated[
+        str,
+        typer.Argument(metavar="ID or KEY", help="A case id, a test or a spec file; or a key or a check."),
+    ],
+    seed: flags.Seed = 0,
+) -> None:
+    """Say in plain words what a case will do, or what a key means. Nothing is run."""
+    from specrunner.spec import key_help
+
+    if not (
+        "::" in subject or "/" in subject or subject.endswith((".yaml", ".yml")) or Path(subject).is_file()
+    ):
+        _show(f"{key_help(subject)}\n")
+        return
+    from specrunner.authoring.explanation import explained
+
+    for number, job in enumerate(_valid_plan(subject, seed).jobs):
+        _show("\n" * bool(number) + explained(job))
+
+
+def export(
+    target: Annotated[str, typer.Argument(metavar="FILE or ID", help="A case id, a test or a spec file.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Never overwritten.", show_default="print it"),
+    ] = None,
+    seed: flags.Seed = 0,
+) -> None:
+    """Print a script that repeats a case with only torch and numpy, to attach to a bug report."""
+
+
+def _valid_plan(target: str, seed: int) -> Plan:
+    from specrunner.loading import load
+    from specrunner.report.diagnostics import print_diagnostics
+
+    plan = load(target, seed=seed)
+    if plan.invalid:
+        print_diagnostics((each for file in plan.invalid for each in file.diagnostics), sys.stderr)
+        raise typer.Exit(ExitCode.INVALID)
+    if not plan.jobs:
+        raise UsageError(f"There is no spec in {target}.")
+    return plan
+
+
+def _show(text: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        sys.stdout.write(printable(text))
+        sys.stdout.flush()
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
