@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
@@ -15,7 +16,9 @@ from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scala
 from specrunner.spec.scope import Scope
 
 _LONGEST_SPELLING = 40
+_MOST_VALUES = 1000
 _RANGE_KEYS = frozenset({"from", "to", "step"})
+_INFORMAL_RANGE = re.compile(r"(\d+)(?:-| ?\.\.\.? ?| to )(\d+)|range\(.*\)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,19 +44,22 @@ class Axis:
     def __init__(self, name: str, node: Node, scope: Scope) -> None:
         self.name = name
         self.choice = cache(self._choice)
-        self._scope = scope
+        self._constants = scope.variables
         self._node = node = scope.follow(node)
         self._items: list[Node] = []
         if isinstance(node, Entries) and not _RANGE_KEYS.isdisjoint(node.keys):
-            self.length = self._read_range(node)
+            self.length = self._read_range(node, scope)
             return
+        if isinstance(node, Scalar) and node.plain and (ends := _INFORMAL_RANGE.fullmatch(node.text)):
+            example = f"{{from: {ends[1] or 1}, to: {ends[2] or 4}}}"
+            raise Problem(node, f"A range is written with `from` and `to`, and includes both:\n{example}")
         self._items = [] if isinstance(node, Scalar) and node.is_empty else items_of(node)
         self.length = len(self._items)
         if not self.length:
             raise Problem(node, f"`{name}` has no values. List some, as in `{name}: [1, 2]`.")
 
-    def _read_range(self, node: Entries) -> int:
-        fields = {"step": 1} | language()["range"].read(node, self._scope)
+    def _read_range(self, node: Entries, scope: Scope) -> int:
+        fields = {"step": 1} | language()["range"].read(node, scope)
         self._is_whole = isinstance(fields["from"], int) and isinstance(fields["step"], int)
         # Decimals keep 0.1 + 0.2 from overshooting a `to` of 0.3.
         self._first, last, self._step = (Decimal(str(fields[key])) for key in ("from", "to", "step"))
@@ -72,17 +78,16 @@ class Axis:
 
     def _choice(self, index: int) -> Choice:
         if self._items:
-            return choice_of(self.name, self._items[index], self._scope)
+            return choice_of(self.name, self._items[index], self._constants)
         exact = self._first + index * self._step
         value = int(exact) if self._is_whole else float(exact)
         place, text = self._node, str(value)
         return Choice(Scalar(place.source, place.line, place.column, place.width, text=text), text, value)
 
 
-def choice_of(name: str, node: Node, scope: Scope) -> Choice:
-    if node.size > 1000:
-        return Choice(node, None, node)
-    value = _comparable(node, scope)
+def choice_of(name: str, node: Node, constants: dict[str, Node]) -> Choice:
+    """Mistakes in the value are reported where it is used, since only that says what it should be."""
+    value = _comparable(node, Scope([], constants))
     if isinstance(value, str) and name in ("device", "dtype"):
         value = (words.device_named if name == "device" else words.dtype_named)(value) or value
     spelling = _spelling(node, value)
@@ -99,6 +104,8 @@ def _comparable(node: Node, scope: Scope) -> Any:
     """Plain data. What cannot be worked out yet, such as a formula with a variable of the row, stays text."""
     try:
         node = scope.follow(node)
+        if node.size > _MOST_VALUES:
+            return node
         if isinstance(node, Items):
             return [_comparable(item, scope) for item in node.items]
         if isinstance(node, Entries):
@@ -110,7 +117,7 @@ def _comparable(node: Node, scope: Scope) -> Any:
 
 
 def _spelling(node: Node | None, value: Any) -> str | None:
-    if isinstance(value, dict):
+    if isinstance(value, dict | Node):
         return None
     if isinstance(value, list):
         parts = [_spelling(None, each) for each in value]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from specrunner.model.setups import Mode, Parallel, Setup, Train
+from specrunner.model.values import Formula
 from specrunner.plan.setups import PlannedCheck
 from specrunner.plan.usage import parts_of, place_of
 from specrunner.spec.files import WrittenTest
@@ -34,7 +35,12 @@ def misplaced_checks(checks: tuple[PlannedCheck, ...], mode: Mode) -> Iterator[P
         )
 
 
-def idle_settings(test: WrittenTest, setup: Setup) -> Iterator[Problem]:
+def idle_settings(test: WrittenTest, setup: Setup, checks: tuple[PlannedCheck, ...]) -> Iterator[Problem]:
+    if setup.call and "model" not in setup.call.names:
+        message = "`call` does not use `model`, so the op would never run. Write it like `model(x)`."
+        yield Problem(test.place("call"), message)
+    if _is_nameless_tensor(setup, checks):
+        yield Problem(test.place("inputs"), "Each tensor under `inputs` needs a name:\nx: {shape: [3, 4]}")
     if setup.settings.autocast and not _has_something_to_cast(setup):
         yield Problem(
             place_of(test, "settings", "autocast"),
@@ -43,6 +49,15 @@ def idle_settings(test: WrittenTest, setup: Setup) -> Iterator[Problem]:
     if setup.parallel:
         for path, message in _idle_parallel_keys(setup.parallel, (setup.train or Train()).steps):
             yield Problem(place_of(test, "parallel", *path), message)
+
+
+def _is_nameless_tensor(setup: Setup, checks: tuple[PlannedCheck, ...]) -> bool:
+    """Whether `inputs: {shape: [3]}` describes a tensor, and is no argument as it is for `torch.zeros`."""
+    if next(iter(setup.inputs), None) != "shape" or setup.call or isinstance(setup.op, Formula):
+        return False
+    if any(hasattr(part, "traits") for part in parts_of(setup.inputs.values())):
+        return False
+    return "fill" in setup.inputs or any(each.check.name == "gradcheck" for each in checks)
 
 
 def _has_something_to_cast(setup: Setup) -> bool:

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count, product
 from typing import Any
 
 from specrunner.model.cases import Case, CaseInfo, Job
-from specrunner.model.setups import MULTI_RANK_MODES, Parallel, Setup
+from specrunner.model.diagnostics import Diagnostic
+from specrunner.model.setups import MULTI_RANK_MODES, Mode, Parallel, Setup
 from specrunner.model.values import DeviceName, DtypeName
 from specrunner.plan import effects
-from specrunner.plan.rows import MAX_CASES, Row, Rows
-from specrunner.plan.setups import KeyReader, PlannedCheck, RunOptions
+from specrunner.plan.counting import rows_within_limit
+from specrunner.plan.row_problems import RowProblems
+from specrunner.plan.rows import Row, Rows
+from specrunner.plan.setups import KeyReader, PlannedCheck, RunOptions, read_replaced_defaults
 from specrunner.plan.usage import Usage, conflicts
-from specrunner.spec.collection_readers import items_of
 from specrunner.spec.files import SpecFile, WrittenTest
 from specrunner.spec.language import language
-from specrunner.spec.nodes import Entries, Node, Problem, Scalar
-from specrunner.spec.scope import FAILED, CaseWord, Scope
+from specrunner.spec.nodes import Node, Problem
+from specrunner.spec.scope import FAILED, VARIABLES_TOO_DEEP, CaseWord, Scope
 from specrunner.spec.simple_readers import read_prose
 
 _NOT_IN_SETUP = ("checks", "parallel", "tags", "skip", "known_failure")
+# One empty mapping for all setups, where each would otherwise make four.
+_EMPTY: dict[str, Any] = {}
+_UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env"), _EMPTY)
 
 
 def expand(spec: SpecFile, options: RunOptions, earlier_cases: int) -> list[Job]:
@@ -39,55 +43,32 @@ class _FileExpansion:
         self.scope = Scope(spec.problems)
         self.usage = Usage()
         self.words: dict[str, CaseWord] = {}
+        self.doubts: dict[Node, Problem] = {}
+        """The first at each place, for the report on a file that turns out to be invalid."""
 
     def jobs(self) -> list[Job]:
-        tests = self.scope.attempt(self.tests_within_limit)
-        if tests is FAILED:
+        spec = self.spec
+        all_rows = self.scope.attempt(rows_within_limit, spec.tests, self.scope, self.earlier_cases)
+        if all_rows is FAILED:
             return []
-        jobs = {test: _TestExpansion(self, test, rows).jobs() for test, rows in tests}
-        for test, problem in self.usage.problems().items():
-            diagnostic = problem.diagnostic()
+        read_replaced_defaults(spec.tests, self.scope)
+        jobs = {
+            test: _TestExpansion(self, test, rows).jobs()
+            for test, rows in zip(spec.tests, all_rows, strict=True)
+        }
+        if spec.problems:
+            spec.problems += [*self.doubts.values(), *self.usage.certain_despite(spec.problems)]
+            return []
+        for test, unused in self.usage.problems().items():
             jobs[test] = [
-                replace(
-                    job, cases=tuple(replace(case, problem=case.problem or diagnostic) for case in job.cases)
-                )
+                replace(job, cases=tuple(_with_doubts(case, unused) for case in job.cases))
                 for job in jobs[test]
             ]
         return [job for each in jobs.values() for job in each]
 
-    def tests_within_limit(self) -> list[tuple[WrittenTest, Rows]]:
-        """Counts the cases before any is made, so that a huge matrix is refused at once."""
-        tests, total = [], self.earlier_cases
-        for test in self.spec.tests:
-            self.scope.variables = test.constants
-            if (rows := self.scope.attempt(Rows, test, self.scope)) is FAILED:
-                continue
-            total += rows.count * self.cases_per_row(test, rows)
-            if total > MAX_CASES:
-                raise Problem(
-                    test.place("matrix"),
-                    "With this test, the run is over the limit of 1 million cases. "
-                    "Use fewer values, or let `sample: 100` under `matrix` pick some.",
-                )
-            tests.append((test, rows))
-        return tests
-
-    def cases_per_row(self, test: WrittenTest, rows: Rows) -> int:
-        quiet = Scope([])
-        quiet.variables = test.constants
-        lists = [
-            test.get("checks"),
-            *(test.get(f"{key}s") for key in ("device", "dtype") if key not in rows.places),
-        ]
-        if (parallel := test.get("parallel")) and isinstance(
-            parallel := quiet.attempt(quiet.follow, parallel), Entries
-        ):
-            lists.append(parallel.values.get("world_size"))
-        cases = 1
-        for node in filter(None, lists):
-            items = quiet.attempt(lambda each: items_of(quiet.follow(each)), node)
-            cases *= 1 if items is FAILED else max(len(items), 1)
-        return cases
+    def note_doubts(self, doubts: Iterable[Problem]) -> None:
+        for doubt in doubts:
+            self.doubts.setdefault(doubt.node, doubt)
 
     def word(self, name: DeviceName | DtypeName) -> CaseWord:
         """One node for each device and dtype, so that what was read with it is found again."""
@@ -107,22 +88,27 @@ class _TestExpansion:
         self.description = ""
 
     def jobs(self) -> list[Job]:
-        scope, test = self.scope, self.test
-        scope.problems, scope.used = self.file.spec.problems, set()
+        scope, test, spec = self.scope, self.test, self.file.spec
+        scope.begin_test(test.constants, spec.problems)
         if node := test.get("description"):
             rule = language()["test"].properties["description"]
-            self.description = "" if type(node) is Node else scope.attempt(read_prose, node, scope, rule)
+            self.description = scope.attempt(read_prose, scope.constant_or_self(node), scope, rule)
         jobs: list[Job] = []
-        problems = _RowProblems()
+        problems = RowProblems()
         for row in self.rows:
             if not self.rows.excludes(row):
                 scope.problems = []
-                jobs += self.jobs_of_row(row)
+                try:
+                    jobs += self.jobs_of_row(row)
+                except RecursionError:
+                    # Each part kept to the limit, but one stands deep inside another.
+                    scope.problems.append(Problem(test.node, VARIABLES_TOO_DEEP))
                 problems.add(scope.problems, row)
-        self.file.spec.problems += problems.worded()
-        if not jobs and not self.file.spec.problems:
-            self.file.spec.problems.append(Problem(test.place("matrix"), "`exclude` leaves no row to run."))
-        self.file.usage.note_variables(test, self.rows.places, scope.used)
+        spec.problems += problems.worded()
+        if not jobs and not spec.problems:
+            spec.problems.append(Problem(test.place("matrix"), "`exclude` leaves no row to run."))
+        if jobs:
+            self.file.usage.note_variables(test, self.rows.places, scope.used)
         return jobs
 
     def jobs_of_row(self, row: Row) -> Iterator[Job]:
@@ -137,31 +123,34 @@ class _TestExpansion:
                 variables["dtype"] = self.file.word(DtypeName(dtype))
                 self.scope.doubts = []
                 fields = self.keys.fields(from_row)
+                self.scope.doubts += conflicts(self.test, fields)
                 if self.is_sound(fields):
                     for parallel in fields.get("parallel") or [None]:
                         yield self.job(row, self.setup(fields, device, dtype, parallel), fields)
+                else:
+                    self.file.note_doubts(self.scope.doubts)
 
     def is_sound(self, fields: dict[str, Any]) -> bool:
-        problems = self.scope.problems
-        problems += conflicts(self.test, fields)
         parallels, checks = fields.get("parallel"), fields["checks"]
         if parallels is not FAILED and checks is not FAILED:
-            mode = parallels[0].mode if parallels else "train" if fields.get("train") else "single"
-            problems += effects.misplaced_checks(checks, mode)
-        return not problems and "op" in fields and all(value is not FAILED for value in fields.values())
+            mode: Mode = parallels[0].mode if parallels else "train" if fields.get("train") else "single"
+            self.scope.problems += effects.misplaced_checks(checks, mode)
+        is_complete = self.rows.is_sound and "op" in fields
+        return is_complete and not self.scope.problems and FAILED not in fields.values()
 
     def setup(self, fields: dict[str, Any], device: str, dtype: str, parallel: Parallel | None) -> Setup:
         options = self.file.options
         written = {key: value for key, value in fields.items() if key not in _NOT_IN_SETUP}
         written["seed"] = written.get("seed", 0) + options.seed
+        written.setdefault("timeout", options.timeout)
         return Setup(
-            **_UNWRITTEN | {"timeout": options.timeout} | written,
-            run_seed=options.seed,
+            **_UNWRITTEN | written,
             folder=self.file.spec.folder,
             import_paths=self.test.import_paths,
             device=device,
             dtype=dtype,
             parallel=parallel,
+            run_seed=options.seed,
         )
 
     def job(self, row: Row, setup: Setup, fields: dict[str, Any]) -> Job:
@@ -170,12 +159,10 @@ class _TestExpansion:
         ranks = setup.parallel.world_size if setup.parallel and setup.mode in MULTI_RANK_MODES else None
         variant = ",".join([*row.labels, setup.device, setup.dtype, *([f"ranks={ranks}"] if ranks else ())])
         if variant in self.variants:
-            message = f"Two cases of this test would have the same id, `[{variant}]`."
-            advice = "Remove the value that is listed twice, or give each row an `id` of its own."
-            self.scope.problems.append(Problem(test.place("name"), f"{message} {advice}"))
+            self.scope.problems.append(self.repeated(variant))
         self.variants.add(variant)
         self.file.usage.note_setup(test, setup, checks)
-        doubt = self.scope.doubts[0] if self.scope.doubts else next(effects.idle_settings(test, setup), None)
+        doubts = [*self.scope.doubts, *effects.idle_settings(test, setup, checks)]
         if setup.train and setup.mode == "pool":
             setup = replace(setup, train=None)
 
@@ -196,45 +183,29 @@ class _TestExpansion:
                 fields.get("tags", ()),
                 self.description,
             )
-            problem = doubt or each.doubt
-            diagnostic = problem.diagnostic() if problem else None
-            cases.append(Case(info, each.check, fields.get("skip"), fields.get("known_failure"), diagnostic))
+            case = Case(info, each.check, fields.get("skip"), fields.get("known_failure"))
+            if (doubts or each.doubts) and not case.skip:
+                self.file.note_doubts([*doubts, *each.doubts])
+                case = _with_doubts(case, [*doubts, *each.doubts])
+            cases.append(case)
         return Job(setup, tuple(cases))
 
+    def repeated(self, variant: str) -> Problem:
+        key = next((key for key in ("cases", "matrix") if self.test.get(key)), "name")
+        return Problem(
+            self.test.place(key),
+            f"Two cases of this test would have the same id, `[{variant}]`. "
+            "Remove the value that is listed twice, or give each row an `id` of its own.",
+        )
 
-_EMPTY: dict[str, Any] = {}
-_UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env"), _EMPTY)
-"""One empty mapping for all setups, where each would otherwise make four."""
 
-
-class _RowProblems:
-    """Keeps the problems of the first row that has one at each place, and names that row where it matters."""
-
-    def __init__(self) -> None:
-        self._first: dict[tuple[Any, ...], tuple[Row, list[Problem]]] = {}
-        self._rows_at: Counter[tuple[Any, ...]] = Counter()
-        self._rows = 0
-
-    def add(self, problems: list[Problem], row: Row) -> None:
-        self._rows += 1
-        by_place: dict[tuple[Any, ...], list[Problem]] = {}
-        for problem in problems:
-            node = problem.node
-            by_place.setdefault((node.source, node.line, node.column), []).append(problem)
-        for place, found in by_place.items():
-            self._first.setdefault(place, (row, found))
-            self._rows_at[place] += 1
-
-    def worded(self) -> Iterator[Problem]:
-        for place, (row, problems) in self._first.items():
-            rows = self._rows_at[place]
-            for problem in problems:
-                is_computed = isinstance(problem.node, Scalar) and problem.node.has_dollar
-                if row.labels and (
-                    rows < self._rows or (is_computed and "is not defined" not in problem.message)
-                ):
-                    others = f" and {rows - 1:,} more" if rows > 1 else ""
-                    problem = Problem(
-                        problem.node, f"In the row [{','.join(row.labels)}]{others}: {problem.message}"
-                    )
-                yield problem
+def _with_doubts(case: Case, doubts: list[Problem]) -> Case:
+    """A case has room for one diagnostic, so any others follow in its message."""
+    problem: Diagnostic | None = case.problem
+    for doubt in doubts:
+        if problem is None:
+            problem = doubt.diagnostic()
+        else:
+            also = f"Also, on line {doubt.node.line + 1}: {doubt.message}"
+            problem = replace(problem, message=f"{problem.message}\n{also}")
+    return replace(case, problem=problem)

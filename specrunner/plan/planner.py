@@ -23,9 +23,9 @@ def make_plan(
 ) -> Plan:
     """The cases of `targets` that `selection` keeps, and the problems of each invalid file.
 
-    A target is a file, a folder, a case id, or the beginning of one: `FILE::TEST` or `FILE::TEST[VARIANT]`. One
-    that names nothing raises `UsageError`. `seed` is added to each test's own, and `timeout` is for tests that
-    have none.
+    A target is a file, a folder, a case id, or the beginning of one: `FILE::TEST` or `FILE::TEST[VARIANT]`.
+    One that names nothing raises `UsageError`. `seed` is added to each test's own, and `timeout` is for tests
+    that have none.
     """
     options = RunOptions(seed, DEFAULT_TIMEOUT if timeout is None else timeout)
     conditions = conditions_of(selection)

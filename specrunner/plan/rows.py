@@ -12,11 +12,10 @@ from specrunner.plan.axes import Axis, Choice, choice_of, same
 from specrunner.spec.collection_readers import complete, mapping, no_value, read_entry
 from specrunner.spec.files import WrittenTest, check_variable_name
 from specrunner.spec.language import language
-from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scalar
-from specrunner.spec.scope import Scope
+from specrunner.spec.nodes import Entries, Items, Node, Problem, Scalar
+from specrunner.spec.scope import FAILED, UNREADABLE, Scope
 from specrunner.spec.wording import quoted, shown, suggestion
 
-MAX_CASES = 1_000_000
 MARKS = ("skip", "known_failure")
 SPELLED_APART = ("device", "dtype")
 """Variables that have a place of their own in every id."""
@@ -44,19 +43,22 @@ class Rows:
         self._cases = [_ONLY_ROW]
         self._axes: list[Axis] = []
         self._exclusions: list[dict[str, Any]] = []
-        self._picks: list[int] | None = None
-        problems_before = len(scope.problems)
-        if cases := test.get("cases"):
-            scope.attempt(self._read_cases, cases)
-        if matrix := test.get("matrix"):
-            complete([scope.attempt(self._read_matrix, matrix, test.get("seed"))])
-        if len(scope.problems) > problems_before or type(cases) is Node:
-            raise Reported
+        self._sample_size: int | None = None
+        self._seed: object = 0
+        cases, matrix = test.get("cases"), test.get("matrix")
+        self.is_sound = FAILED not in (
+            cases and scope.attempt(self._read_cases, cases),
+            matrix and scope.attempt(self._read_matrix, matrix, test.get("seed")),
+        )
+        if not self.is_sound:
+            # One row without values still finds every mistake that does not depend on them.
+            self._cases = [Row({UNREADABLE: Choice(test.node, None, None)})]
+            self._axes, self._exclusions, self._sample_size = [], [], None
 
     @property
     def count(self) -> int:
         """Before `exclude`."""
-        return len(self._cases) * (self._combinations if self._picks is None else len(self._picks))
+        return len(self._cases) * (self._sample_size or self._combinations)
 
     @property
     def _combinations(self) -> int:
@@ -66,8 +68,9 @@ class Rows:
         if not self._axes:
             yield from self._cases
             return
+        numbers = self._sample(self._sample_size) if self._sample_size else range(self._combinations)
         for case in self._cases:
-            for number in range(self._combinations) if self._picks is None else self._picks:
+            for number in numbers:
                 yield self._row(case, number)
 
     def excludes(self, row: Row, **chosen: str) -> bool:
@@ -98,13 +101,13 @@ class Rows:
         rows = self._listed(node)
         if not rows:
             raise Problem(node, "`cases` is empty. Give it a row, as in `- {batch: 2}`, or remove it.")
-        self._cases = [self._scope.attempt(self._case, row, number) for number, row in enumerate(rows, 1)]
+        self._cases = complete([self._scope.attempt(self._case, *each) for each in enumerate(rows, 1)])
 
     def _listed(self, node: Node) -> list[Node]:
         node = self._scope.follow(node)
         return node.items if isinstance(node, Items) else [node]
 
-    def _case(self, node: Node, number: int) -> Row:
+    def _case(self, number: int, node: Node) -> Row:
         rule, scope = language()["row"], self._scope
         entries = scope.follow(node)
         if not isinstance(entries, Entries):
@@ -117,7 +120,7 @@ class Rows:
                 raise no_value(entries.keys[name])
             if name not in rule.properties:
                 self._define(entries.keys[name])
-                choices[name] = choice_of(name, value, scope)
+                choices[name] = choice_of(name, value, scope.variables)
         own_id = rule.properties["id"].read(entries.values["id"], scope) if "id" in entries.keys else ""
         label = " ".join(own_id.splitlines()) or f"#{number}"
         spelled = {name: choice for name, choice in choices.items() if name not in SPELLED_APART}
@@ -137,7 +140,7 @@ class Rows:
         rule, scope = language()["matrix"], self._scope
         entries = mapping(scope.follow(node), rule)
         names = [name for name in entries.keys if name not in rule.properties]
-        if not names and not (self.places and "exclude" in entries.keys):
+        if not names and "exclude" not in entries.keys:
             raise Problem(
                 entries, "`matrix` has no variable. Give it one, as in `batch: [1, 2]`, or remove it."
             )
@@ -147,7 +150,8 @@ class Rows:
             self._exclusions = complete([scope.attempt(self._exclusion, row) for row in rows])
         if "sample" in entries.keys:
             (size,) = complete([read_entry(entries, "sample", rule.properties["sample"], scope)])
-            self._picks = self._sample(size, choice_of("seed", seed, scope).value if seed else 0)
+            self._sample_size = size if size < self._combinations else None
+            self._seed = choice_of("seed", seed, scope.variables).value if seed else 0
 
     def _axis(self, matrix: Entries, name: str) -> Axis:
         key = matrix.keys[name]
@@ -166,23 +170,22 @@ class Rows:
             if name not in self.places and name not in SPELLED_APART:
                 advice = suggestion(name, [*self.places, *SPELLED_APART])
                 raise Problem(entries.keys[name], f"{quoted(name)} is not a variable of this test. {advice}")
-            exclusion[name] = choice_of(name, value, self._scope).value
+            exclusion[name] = choice_of(name, value, self._scope.variables).value
             if name in SPELLED_APART:
                 language()[name].read(value, self._scope)
             if name in axes and not axes[name].has(exclusion[name]):
+                advice = "Name one of its values in each entry."
                 raise Problem(
-                    value, f"`{name}` is never {shown(value)}, so this leaves nothing out. Name one value."
+                    value, f"`{name}` is never {shown(value)}, so this leaves nothing out. {advice}"
                 )
         return exclusion
 
-    def _sample(self, size: int, seed: object) -> list[int] | None:
+    def _sample(self, size: int) -> list[int]:
         """Row numbers from a hash, so that ids stay the same on every Python and with every `--seed`."""
         total = self._combinations
-        if size >= total or size > MAX_CASES:
-            return None
 
         def draw(number: int) -> int:
-            return int.from_bytes(hashlib.sha256(f"{seed}:{number}".encode()).digest())
+            return int.from_bytes(hashlib.sha256(f"{self._seed}:{number}".encode()).digest())
 
         candidates: Iterable[int] = (draw(number) % total for number in range(size * _DRAWS_PER_PICK))
         if total < 10_000:

@@ -39,7 +39,7 @@ class PlannedCheck:
     """As an id spells it."""
     manifest: Manifest
     place: Node
-    doubt: Problem | None
+    doubts: tuple[Problem, ...]
 
 
 class KeyReader:
@@ -86,6 +86,15 @@ class KeyReader:
         """A key that the row replaces is read all the same, so that its mistakes and variables are seen."""
         if node := self._test.get(key):
             self._scope.once(language()["test"].properties[key].read, node)
+
+
+def read_replaced_defaults(tests: list[WrittenTest], scope: Scope) -> None:
+    """Finds mistakes in defaults that no test inherits. Those with variables need a row, so are left."""
+    inherited = {node for test in tests for key, node in test.defaults.values.items() if key not in test.own}
+    for defaults in dict.fromkeys(test.defaults for test in tests):
+        for key, node in defaults.values.items():
+            if node not in inherited and not node.has_dollar and key not in ("matrix", "cases"):
+                scope.attempt(_read, key, node, scope)
 
 
 def _read(key: str, node: Node, scope: Scope) -> Any:
@@ -146,7 +155,7 @@ def _checks(
         seen[name] += 1
         check = Check(name, each.settings, _typed(each.tolerance), tolerances)
         label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-        planned.append(PlannedCheck(check, label, each.manifest, each.place, each.doubt))
+        planned.append(PlannedCheck(check, label, each.manifest, each.place, each.doubts))
     return tuple(planned)
 
 

@@ -11,7 +11,7 @@ from specrunner.model.values import Call, Chain, Computed, Dict, Formula
 from specrunner.plan.setups import PlannedCheck
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.nodes import Entries, Node, Problem
-from specrunner.spec.wording import quoted
+from specrunner.spec.wording import closest, quoted
 
 GROUPS = ("inputs", "options", "given")
 
@@ -52,7 +52,7 @@ def place_of(test: WrittenTest, *path: str) -> Node:
 
 
 def conflicts(test: WrittenTest, fields: Mapping[str, Any]) -> Iterator[Problem]:
-    """Mistakes among the named values that make a file invalid."""
+    """Names that stand for two values, and formulas that need each other."""
     groups: dict[str, str] = {}
     needs = {}
     for group in GROUPS:
@@ -79,22 +79,31 @@ def conflicts(test: WrittenTest, fields: Mapping[str, Any]) -> Iterator[Problem]
 class Usage:
     """What was defined and what was used, over all rows of all tests of a file.
 
-    One row need not use everything, nor one test all of `defaults`. So a thing is unused only if no row of its
-    test uses it or, for an inherited one, no test at all.
+    One row need not use everything, nor one test all of `defaults`. So a thing is unused only if no row of
+    its test uses it or, for an inherited one, no test at all.
     """
 
     def __init__(self) -> None:
         self._used: set[tuple[Any, ...]] = set()
         self._unused: dict[WrittenTest, dict[tuple[Any, ...], Problem]] = {}
 
-    def problems(self) -> dict[WrittenTest, Problem]:
-        """The first for each test that has one."""
+    def problems(self) -> dict[WrittenTest, list[Problem]]:
         return {
-            test: problem
+            test: problems
             for test, unused in self._unused.items()
-            for thing, problem in reversed(unused.items())
-            if thing not in self._used
+            if (problems := [problem for thing, problem in unused.items() if thing not in self._used])
         }
+
+    def certain_despite(self, mistakes: list[Problem]) -> list[Problem]:
+        """Those of a test's own things, where no mistake in that test can have hidden a use."""
+        spoilt = {mistake.node.line for mistake in mistakes}
+        return [
+            problem
+            for test, problems in self.problems().items()
+            if spoilt.isdisjoint(lines := range(test.node.line, test.node.last_line + 1))
+            for problem in problems
+            if problem.node.line in lines
+        ]
 
     def note_variables(self, test: WrittenTest, places: Mapping[str, Node], used: set[str]) -> None:
         for name, place in places.items():
@@ -123,7 +132,7 @@ class Usage:
         )
         for group in GROUPS:
             for name in getattr(setup, group):
-                is_used = name in names or group in names or (is_passed and group != "given")
+                is_used = name in names or (is_passed and group != "given")
                 if self._is_new_and_unused(test, group, name, is_used):
                     self._record(
                         test, group, name, Problem(place_of(test, group, name), _unused(group, name, setup))
@@ -155,4 +164,6 @@ def _unused(group: str, name: str, setup: Setup) -> str:
     message = f"The {what} {quoted(name)} is unused: the formula {quoted(text)} does not name it."
     if setup.call is None and text.startswith(("nn.", "torch.nn.")) and "functional" not in text:
         return f"{message} To build a module and call it, write it like `{{nn.Linear: [4, 2]}}`."
+    if isinstance(formula, Formula) and (slip := closest(name, formula.names - {*setup.inputs})):
+        return f"{message} Did you mean `{name}` where it says `{slip}`?"
     return f"{message} Use it there, or remove it."

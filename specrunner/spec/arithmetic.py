@@ -21,6 +21,7 @@ _TOKEN = re.compile(rf"{STRING}|{REFERENCE.pattern}|(?<![\w.])0+(?=[0-9])")
 _ARITHMETIC = re.compile(
     rf"(?:[-+*/%^(),\s]|(?>{REFERENCE.pattern})|(?>{words.UNSIGNED}j?)|\b(?:inf|nan|None|null|[Tt]rue|[Ff]alse)\b)++"
 )
+_COMPARISON = re.compile(r"[=!<>]=|[<>]")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _VARIABLE = "_variable_"
 _MAX_BITS = 1024
@@ -46,6 +47,8 @@ _ORDERINGS: dict[type, Callable[[Any, Any], bool]] = {
 
 def looks_like_arithmetic(text: str) -> bool:
     """Whether `text` holds only numbers, variables, operators and round brackets."""
+    if "$" in text:
+        text = _COMPARISON.sub("+", text)
     return _ARITHMETIC.fullmatch(text[:MAX_LENGTH]) is not None and not _DATE.fullmatch(text)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,7 @@ class WrittenCheck:
     settings: dict[str, Any]
     tolerance: Mapping[str, Mapping[str, float]]
     place: Node
-    doubt: Problem | None = None
+    doubts: tuple[Problem, ...]
 
 
 def read_check(node: Node, scope: Scope, rule: Rule) -> WrittenCheck:
@@ -46,9 +47,9 @@ def read_check(node: Node, scope: Scope, rule: Rule) -> WrittenCheck:
     if "compile" in settings and settings["compile"] is None:
         del settings["compile"]
     scope.doubts += (Problem(name, message) for message in _contradictions(manifest.name, settings))
-    doubt = next(iter(scope.doubts[doubts_before:]), None)
+    doubts = tuple(scope.doubts[doubts_before:])
     del scope.doubts[doubts_before:]
-    return WrittenCheck(manifest, settings, tolerance, name, doubt)
+    return WrittenCheck(manifest, settings, tolerance, name, doubts)
 
 
 def _name_and_settings(node: Node, scope: Scope, rule: Rule) -> tuple[Scalar, Node | None]:
@@ -75,6 +76,8 @@ def _name_and_settings(node: Node, scope: Scope, rule: Rule) -> tuple[Scalar, No
 
 def _manifest(name: Scalar, rule: Rule) -> Manifest:
     text = text_of(name)
+    if re.match(r"-\w", text):
+        raise Problem(name, f"A list's dash needs a space after it. Write:\n- {text[1:].split()[0]}")
     if built_in := _BUILT_IN.get(spelling(text)):
         return built_in
     known = manifests.manifests()
@@ -90,7 +93,7 @@ def _manifest(name: Scalar, rule: Rule) -> Manifest:
 
 
 def _contradictions(name: str, settings: Mapping[str, Any]) -> Iterator[str]:
-    """Settings of built-in checks that can have no effect."""
+    """Settings of built-in checks that can have no effect, or that cancel each other."""
     if (
         name in ("gradcheck", "gradgradcheck")
         and "linear" in settings
@@ -99,6 +102,8 @@ def _contradictions(name: str, settings: Mapping[str, Any]) -> Iterator[str]:
         yield "`linear` has no effect with torch's own method. Remove it, or use `method: auto`."
     if name == "runs" and settings.get("every_parameter") and settings.get("backward") is False:
         yield "`every_parameter` has no effect with `backward: false`, since no gradient is computed."
+    if name == "expect" and settings.get("min", 0) > settings.get("max", 0) and {"min", "max"} <= {*settings}:
+        yield "`min` is above `max`, so no value can pass. Swap them."
     if name == "matches" and settings.get("numpy") and settings.get("gradients"):
         yield "`gradients: true` has no effect with `numpy: true`, since numpy computes no gradients."
     if name == "matches" and not settings.keys() - {"numpy", "gradients"}:
@@ -120,7 +125,7 @@ def _foreign_rule(manifest: Manifest, rule: Rule) -> Rule:
 def _validate_foreign(
     settings: dict[str, Any], schema: Schema, name: Scalar, scope: Scope, spec: Language
 ) -> None:
-    """Our rules know only the keywords that the spec schema uses, so jsonschema holds the settings to the rest."""
+    """Our rules know only the keywords that the spec schema uses, so jsonschema checks the rest."""
     from jsonschema import Draft202012Validator
 
     already_read = dict.fromkeys(spec.schema["$defs"], True)

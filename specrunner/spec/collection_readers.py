@@ -11,6 +11,7 @@ from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scala
 from specrunner.spec.rules import Rule
 from specrunner.spec.schema import Schema
 from specrunner.spec.scope import FAILED, Scope
+from specrunner.spec.simple_readers import boolean_in
 from specrunner.spec.slips import comma_in_number
 from specrunner.spec.unknown_keys import unknown_key
 from specrunner.spec.wording import listed, quoted
@@ -65,16 +66,25 @@ def read_any_of(node: Node, scope: Scope, rule: Rule) -> Any:
 def mapping(node: Node, rule: Rule) -> Entries:
     if isinstance(node, Entries):
         return node
+    if type(node) is Node:
+        raise Reported
     problem = rule.mismatch(node, "a mapping of keys to values")
     if isinstance(node, Scalar) and (slip := re.fullmatch(r"(\w+)(?::| ?= ?)(\S.*)", node.text)):
         advice = f"A key takes a colon and a space:\n{{{slip[1]}: {slip[2]}}}"
     elif isinstance(node, Items) and node.items and isinstance(node.items[0], Entries):
         advice = "Remove the dashes or square brackets, and give each entry a name."
+    elif isinstance(node, Scalar) and boolean_in(node) is None and (key := _main_key(rule)):
+        advice = f"Say which key this is:\n{{{key}: {node.text}}}"
     elif rule.properties:
         advice = f"It takes {listed(rule.properties, 'and')}."
     else:
         advice = "Write each entry as `name: value`."
     raise Problem(node, f"{problem.message} {advice}")
+
+
+def _main_key(rule: Rule) -> str | None:
+    schemas = [rule.schema, *rule.schema.get("anyOf", ())]
+    return next((each["required"][0] for each in schemas if "required" in each), None)
 
 
 def read_entry(entries: Entries, key: str, rule: Rule, scope: Scope) -> Any:
@@ -104,15 +114,14 @@ def read_object(node: Node, scope: Scope, rule: Rule) -> dict[str, Any]:
             values[key] = FAILED
     # A misspelt key is most likely the one that seems to be missing.
     all_known = rule.other_keys or values.keys() <= rule.properties.keys()
-    problems = [
-        *_misplaced_keys(entries, values, rule),
-        *(_missing_keys(entries, values, rule) if all_known else ()),
-    ]
-    scope.problems += problems
-    if problems:
+    missing = list(_missing_keys(entries, values, rule)) if all_known else []
+    idle = dict(_misplaced_keys(entries, values, rule))
+    scope.problems += missing
+    scope.doubts += idle.values()
+    if missing:
         raise Reported
     complete(list(values.values()))
-    return values
+    return {key: value for key, value in values.items() if key not in idle} if idle else values
 
 
 def _missing_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Iterator[Problem]:
@@ -128,6 +137,11 @@ def _missing_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Itera
         choices = [key for each in schema["anyOf"] for key in each.get("required", ())]
         if choices and not any(key in values for key in choices):
             yield Problem(entries, f"{rule.label} needs at least one of {listed(choices)}.")
+    if "dependentRequired" in schema or "if" in schema:
+        yield from _missing_companions(entries, values, schema)
+
+
+def _missing_companions(entries: Entries, values: dict[str, Any], schema: Schema) -> Iterator[Problem]:
     if needs := schema.get("dependentRequired"):
         for key in values:
             if missing := [other for other in needs.get(key, ()) if other not in values]:
@@ -141,7 +155,7 @@ def _missing_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Itera
                     yield Problem(entries.keys[key], f"`{key}: {values[key]}` needs `{other}` too.")
 
 
-def _misplaced_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Iterator[Problem]:
+def _misplaced_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Iterator[tuple[str, Problem]]:
     """Keys that belong to another mode, fill or layout than the chosen one."""
     dependent: Schema = rule.schema.get("dependentSchemas", {})
     for key in values:
@@ -149,8 +163,6 @@ def _misplaced_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Ite
             owners = wanted.get("anyOf", [wanted])[0].get("enum")
             chosen = values.get(selector, rule.properties[selector].schema.get("default", FAILED))
             if owners and chosen is not FAILED and chosen not in owners:
-                yield Problem(
-                    entries.keys[key],
-                    f"`{key}` does nothing with `{selector}: {chosen}`. "
-                    f"Remove it, or set `{selector}` to {listed(owners)}.",
-                )
+                cause = f"`{key}` has no effect with `{selector}: {chosen}`."
+                advice = f"Remove it, or set `{selector}` to {listed(owners)}."
+                yield key, Problem(entries.keys[key], f"{cause} {advice}")

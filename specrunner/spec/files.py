@@ -9,15 +9,16 @@ from pathlib import Path
 
 from specrunner.spec.collection_readers import mapping, no_value, read_entry
 from specrunner.spec.language import language
-from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scalar, Source
+from specrunner.spec.nodes import Entries, Items, Node, Problem, Scalar, Source
 from specrunner.spec.rules import Rule
-from specrunner.spec.scope import FAILED, Scope
+from specrunner.spec.scope import FAILED, UNREADABLE, Scope
 from specrunner.spec.simple_readers import read_prose, read_text
 from specrunner.spec.unknown_keys import unknown_key
-from specrunner.spec.wording import nearest_path, quoted, shown
+from specrunner.spec.wording import closest, nearest_path, quoted, shown
 from specrunner.spec.yaml_tree import read_documents
 
 _PLURALS = {"device": "devices", "dtype": "dtypes"}
+_FROM_THE_SPEC = "Paths start at the spec's folder."
 _EXAMPLE = "tests:\n  - name: tanh has the right gradient\n    op: torch.tanh\n    inputs: {x: {shape: [3]}}"
 
 
@@ -69,7 +70,7 @@ def check_variable_name(key: Scalar) -> None:
 
 
 class _SpecReader:
-    """A later document keeps the `vars` and `paths` of earlier ones, and their `defaults` until it has its own."""
+    """A later document keeps earlier `vars` and `paths`, and `defaults` until it has its own."""
 
     def __init__(self, spec: SpecFile) -> None:
         self.spec = spec
@@ -86,14 +87,15 @@ class _SpecReader:
             raise Problem(
                 document, f"A spec starts with the key `tests`, and this is {shown(document)}:\n{_EXAMPLE}"
             )
+        spec_keys = [*self.rule.properties, "name", "op"]
+        if not any(key.startswith("x-") or closest(key, spec_keys) for key in document.keys):
+            advice = "If it is no spec, start its name with `_`, so that a run of its folder leaves it out."
+            raise Problem(document, f"This file has no `tests`. {advice}")
+        if "op" in document.keys and "tests" not in document.keys:
+            raise Problem(document, f"A test goes in a list under `tests`:\n{_EXAMPLE}")
         written = self.known_keys(document, self.rule)
-        if not written and document.keys:
-            message = (
-                "If this file is no spec, start its name with `_` so that runs of its folder leave it out."
-            )
-            self.spec.problems.append(Problem(document, f"This file has no `tests`. {message}"))
-        if "vars" in written:
-            self.scope.attempt(self.read_constants, written["vars"])
+        if "vars" in written and self.scope.attempt(self.read_constants, written["vars"]) is FAILED:
+            self.constants = self.constants | {UNREADABLE: document}
         self.scope.variables = self.constants
         if "version" in written:
             read_entry(document, "version", self.rule.properties["version"], self.scope)
@@ -129,19 +131,19 @@ class _SpecReader:
         return known
 
     def read_title(self, node: Node) -> None:
-        title = read_prose(_intact(node), self.scope, self.rule.properties["title"])
+        title = read_prose(self.scope.constant_or_self(node), self.scope, self.rule.properties["title"])
         self.spec.title = self.spec.title or title
 
     def read_constants(self, node: Node) -> None:
         rule = self.rule.properties["vars"]
-        if isinstance(_intact(node), Scalar):
+        if isinstance(node, Scalar):
             node = self.constants_file(node, read_text(node, self.scope, rule))
         entries = mapping(node, rule)
         for key in entries.keys.values():
             self.scope.attempt(check_variable_name, key)
             if key.text in _PLURALS:
-                message = f"`${key.text}` is always the case's own. Set `{key.text}` under `defaults`, or rename this."
-                self.spec.problems.append(Problem(key, message))
+                advice = f"Set `{key.text}` under `defaults`, or rename this."
+                self.spec.problems.append(Problem(key, f"`${key.text}` is always the case's own. {advice}"))
             if isinstance(value := entries.values[key.text], Scalar) and value.is_empty:
                 self.spec.problems.append(no_value(key))
         self.constants = self.constants | entries.values
@@ -167,7 +169,7 @@ class _SpecReader:
 
     def read_defaults(self, node: Node) -> None:
         rule = self.rule.properties["defaults"]
-        entries = mapping(_intact(node), rule)
+        entries = mapping(self.scope.follow(node), rule)
         self.defaults = Entries(entries.source, keys=entries.keys, values=self.known_keys(entries, rule))
 
     def test_nodes(self, node: Node) -> Iterator[Node]:
@@ -178,7 +180,7 @@ class _SpecReader:
         yield from node.items if isinstance(node, Items) else [node]
 
     def read_test(self, node: Node, import_paths: tuple[str, ...]) -> None:
-        if not isinstance(_intact(node), Entries) or not isinstance(node, Entries):
+        if not isinstance(node := self.scope.follow(node), Entries):
             raise Problem(node, f"A test is a mapping with `name` and `op`, not {shown(node)}:\n{_EXAMPLE}")
         test = WrittenTest(
             "", node, self.known_keys(node, self.test_rule), self.defaults, self.constants, import_paths
@@ -192,9 +194,8 @@ class _SpecReader:
             raise Problem(
                 node, "This test needs a `name`. If these lines belong to the test above, remove the dash."
             )
-        test.name = " ".join(
-            read_prose(_intact(name), self.scope, self.test_rule.properties["name"]).splitlines()
-        )
+        text = read_prose(self.scope.constant_or_self(name), self.scope, self.test_rule.properties["name"])
+        test.name = " ".join(text.splitlines())
         if not test.name:
             raise Problem(name, "`name` is empty. Say in a few words what the test shows.")
         if first := self.names.get(test.name):
@@ -202,15 +203,6 @@ class _SpecReader:
                 name, f"The test on line {first.line + 1} has this name too. Give each test its own."
             )
         self.names[test.name] = node
-
-
-_FROM_THE_SPEC = "Paths start at the spec's folder."
-
-
-def _intact(node: Node) -> Node:
-    if type(node) is Node:
-        raise Reported
-    return node
 
 
 def _near(path: Path) -> str:

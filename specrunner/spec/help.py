@@ -47,10 +47,10 @@ def sections() -> dict[str, tuple[Key, ...]]:
 def key_help(key: str) -> str:
     """Plain text on a key such as `timeout`, `parallel.world_size`, `fill` or `gradcheck`."""
     wanted = key.strip().lower().removeprefix("tests.").removeprefix("defaults.").removeprefix("checks.")
-    keys = [each for section in sections().values() for each in _walk(section)]
+    keys = [each for section in sections().values() for each in walk(section)]
     if not (found := _matching(wanted, keys)):
         foreign = [each for each in manifests.manifests().values() if each not in manifests.BUILT_IN]
-        keys += _walk(tuple(_check(each, each.settings_schema or {}) for each in foreign))
+        keys += walk(tuple(_check(each, each.settings_schema or {}) for each in foreign))
         found = _matching(wanted, keys)
     if not found:
         match = closest(wanted, [name for each in keys for name in (each.path, each.name)])
@@ -64,10 +64,10 @@ def _matching(wanted: str, keys: list[Key]) -> list[Key]:
     return exact or [each for each in keys if each.path.endswith(f".{wanted}")]
 
 
-def _walk(keys: tuple[Key, ...]) -> Iterator[Key]:
+def walk(keys: tuple[Key, ...]) -> Iterator[Key]:
     for key in keys:
         yield key
-        yield from _walk(key.children)
+        yield from walk(key.children)
 
 
 def _text(key: Key) -> str:

@@ -63,7 +63,8 @@ def read_mark(node: Node, scope: Scope, rule: Rule) -> str | None:
     if _COMPARISON.match(node.text):
         raise Problem(
             node,
-            f"This would be taken as a reason, and always apply. A condition goes under `when`:\nwhen: {node.text}",
+            "This would be taken as a reason, and always apply. "
+            f"A condition goes under `when`:\nwhen: {node.text}",
         )
     if node.text.strip() in ("", *words.NULLS) or words.number_in(node.text) is not None:
         raise rule.mismatch(node, "`true`, `false` or a reason")

@@ -30,7 +30,7 @@ class Source:
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A place in a file, counted from 0. A bare `Node` stands for a value whose mistake is already reported."""
+    """A place in a file, counted from 0. A bare `Node` is a value whose mistake is already reported."""
 
     source: Source
     line: int = 0

@@ -2,8 +2,8 @@
 
 A general JSON Schema validator can only accept or refuse, in its own words, and takes milliseconds a test. A
 `Rule` follows the same schema, but also fills in variables, takes the spellings that people type, gives typed
-values, and words each problem for an author. Each `$defs` entry that has a reader is read by it, and any other
-schema by its `type`.
+values, and words each problem for an author. Each `$defs` entry that has a reader is read by it, and any
+other schema by its `type`.
 """
 
 from __future__ import annotations

@@ -7,8 +7,8 @@ from typing import Any
 
 from specrunner.model.values import DtypeName
 from specrunner.spec import arithmetic, words
-from specrunner.spec.nodes import Items, Node, Problem, Scalar
-from specrunner.spec.scope import REFERENCE, CaseWord, Scope
+from specrunner.spec.nodes import Items, Node, Problem, Reported, Scalar
+from specrunner.spec.scope import FAILED, REFERENCE, CaseWord, Scope
 from specrunner.spec.slips import comma_in_number
 from specrunner.spec.syntax import BadExpression
 from specrunner.spec.wording import quoted
@@ -16,7 +16,7 @@ from specrunner.spec.wording import quoted
 DIGITS_AND_COMMAS = re.compile(r"[-+]?[0-9]+(?:,[0-9]+)+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
 
 _BRACED = re.compile(r"\$\{+ *(\w+) *\}+")
-_CURLY_QUOTED = re.compile("[“”„‘’](.*)[“”‘’]")
+_CURLY_QUOTED = re.compile("[“”„‘’]([^“”„]*)[“”‘’]")
 
 
 def free_value(node: Scalar, scope: Scope) -> Any:
@@ -69,7 +69,12 @@ def cannot_be_worked_out(node: Scalar, cause: BadExpression) -> str:
 def _operand(node: Node, place: Scalar, scope: Scope) -> Any:
     node = scope.follow(node)
     if isinstance(node, Scalar):
-        return free_value(node, scope)
+        if not node.has_dollar:
+            return free_value(node, scope)
+        # Otherwise a chain of variables that each use the last one twice takes exponential time.
+        if (value := scope.once(free_value, node)) is FAILED:
+            raise Reported
+        return value
     if isinstance(node, Items):
         return [_operand(item, place, scope) for item in node.items]
     raise BadExpression("one of its variables is a mapping. Pick a key, as in `$train.lr`")

@@ -30,7 +30,7 @@ def definition(name: str) -> Schema:
 
 
 def flattened(schema: Schema | bool, root: Schema) -> tuple[Schema, list[str]]:
-    """`schema` merged over what its `$ref` points to, and the definitions passed on the way, nearest first."""
+    """`schema` merged over what its `$ref` points to, and the definitions on the way, nearest first."""
     merged = dict(schema) if isinstance(schema, Mapping) else {}
     names = []
     while reference := merged.pop("$ref", None):

@@ -1,7 +1,7 @@
 """The variables of one row, and the memory of what was already read with them.
 
-A variable is bound to a node, not to a value. So `$x` is an op under `op` and a tensor under `inputs`, each value
-is checked where it lands, and a mistake points at the row that holds it.
+A variable is bound to a node, not to a value. So `$x` is an op under `op` and a tensor under `inputs`, each
+value is checked where it lands, and a mistake points at the row that holds it.
 """
 
 from __future__ import annotations
@@ -18,6 +18,11 @@ REFERENCE = re.compile(r"\$([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
 FAILED: Any = object()
 """What reading gave, when it gave problems."""
 
+UNREADABLE = "unreadable variables"
+"""A key among the variables that says that some are missing, for reasons that are already reported."""
+
+VARIABLES_TOO_DEEP = f"With variables filled in, values are nested beyond the limit of {MAX_NESTING} levels."
+
 _NAMED_VALUES = "named values"
 
 
@@ -33,15 +38,21 @@ class _Reading(NamedTuple):
 
 
 class Scope:
-    def __init__(self, problems: list[Problem]) -> None:
-        self.variables: dict[str, Any] = {}
+    def __init__(self, problems: list[Problem], variables: dict[str, Any] | None = None) -> None:
+        self.variables = variables or {}
         self.problems = problems
         """Mistakes that make the file invalid."""
         self.doubts: list[Problem] = []
         """Mistakes that only make a case an error."""
         self.used: set[str] = set()
         self._readings: dict[Hashable, dict[tuple[str, ...], dict[tuple[Any, ...], _Reading]]] = {}
+        self._earlier_readings = self._readings
         self._weights: dict[Node, int | None] = {}
+
+    def begin_test(self, constants: dict[str, Node], problems: list[Problem]) -> None:
+        """Only what the last test read is kept: that shares `defaults`, and holds the memory flat."""
+        self.variables, self.problems, self.used = constants, problems, set()
+        self._earlier_readings, self._readings = self._readings, {}
 
     def set_named_values(self, names: frozenset[str]) -> None:
         self.variables[_NAMED_VALUES] = names
@@ -62,8 +73,10 @@ class Scope:
         return FAILED
 
     def once(self, read: Callable[..., Any], *arguments: Hashable) -> Any:
-        """As `attempt` of `read(*arguments, scope)`, shared by all rows that agree on the variables it uses."""
-        by_names = self._readings.setdefault((read, arguments), {})
+        """As `attempt` of `read(*arguments, scope)`, shared by rows that agree on the variables it uses."""
+        key = read, arguments
+        if (by_names := self._readings.get(key)) is None:
+            by_names = self._readings[key] = self._earlier_readings.get(key) or {}
         for names, by_values in by_names.items():
             if reading := by_values.get(tuple(map(self.variables.get, names))):
                 self.used.update(names)
@@ -73,7 +86,6 @@ class Scope:
 
         used_before, self.used = self.used, set()
         problem_count, doubt_count = len(self.problems), len(self.doubts)
-        self._weights.clear()
         value = self.attempt(read, *arguments, self)
         names = tuple(sorted(self.used))
         reading = _Reading(value, tuple(self.problems[problem_count:]), tuple(self.doubts[doubt_count:]))
@@ -90,9 +102,19 @@ class Scope:
             raise Reported
         return node
 
+    def constant_or_self(self, node: Node) -> Node:
+        """For prose, where `$word` is text unless it is all there is, and names a constant."""
+        while type(node) is Scalar and node.has_dollar and (whole := REFERENCE.fullmatch(node.text)):
+            if whole[1].partition(".")[0] not in self.variables:
+                break
+            if (found := self.attempt(self.lookup, whole[1], node)) is FAILED:
+                return Node(node.source)
+            node = found
+        return node
+
     def lookup(self, reference: str, place: Node) -> Node:
         node, rest = self.reach(reference, place)
-        if rest:
+        if rest and type(node) is not Node:
             reached = quoted("$" + reference.removesuffix("." + ".".join(rest)))
             if isinstance(node, Entries) and node.keys:
                 advice = suggestion(rest[0], node.keys, "It has")
@@ -112,7 +134,8 @@ class Scope:
         name, *rest = reference.split(".")
         self.used.add(name)
         if name not in self.variables:
-            raise Problem(place, self._unknown(name))
+            self.used.add(UNREADABLE)
+            raise Reported if UNREADABLE in self.variables else Problem(place, self._unknown(name))
         node = self.variables[name]
         while rest:
             if type(node) is Scalar and (whole := REFERENCE.fullmatch(node.text)):
@@ -153,7 +176,7 @@ class Scope:
     @staticmethod
     def _keep_depth(node: Node, depth: int) -> None:
         if depth > MAX_NESTING:
-            raise Problem(node, f"Variables are nested here beyond the limit of {MAX_NESTING} levels.")
+            raise Problem(node, VARIABLES_TOO_DEEP)
 
     def _unknown(self, name: str) -> str:
         if name in ("device", "dtype"):

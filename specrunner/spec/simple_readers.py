@@ -11,7 +11,7 @@ from typing import Any
 
 from specrunner.model.diagnostics import UsageError
 from specrunner.spec import scalars, words
-from specrunner.spec.nodes import Node, Problem, Scalar
+from specrunner.spec.nodes import Node, Problem, Reported, Scalar
 from specrunner.spec.rules import Rule
 from specrunner.spec.scope import Scope
 from specrunner.spec.slips import comma_in_number
@@ -44,7 +44,7 @@ def read_boolean(node: Node, scope: Scope, rule: Rule) -> bool:
 def read_bound(node: Node, scope: Scope, rule: Rule) -> int | float:
     number: int | float | None = scalars.number_of(node, scope)
     if number is None or number != number:
-        raise rule.mismatch(node, "a number")
+        raise _no_number(node, scope, rule, "a number")
     return _within_limits(number, node, rule)
 
 
@@ -56,7 +56,25 @@ def read_number(node: Node, scope: Scope, rule: Rule) -> int | float:
 
 
 def read_integer(node: Node, scope: Scope, rule: Rule) -> int:
-    return whole(scalars.number_of(node, scope), node, rule)
+    if (number := scalars.number_of(node, scope)) is None:
+        raise _no_number(node, scope, rule, "a whole number")
+    return whole(number, node, rule)
+
+
+def _no_number(node: Node, scope: Scope, rule: Rule, wanted: str) -> Problem:
+    problem = rule.mismatch(node, wanted)
+    text = node.text[:200] if isinstance(node, Scalar) else ""
+    if names := [word for word in re.findall(r"(?<![\w$])\w+", text) if word in scope.variables]:
+        advice = f"A variable starts with a dollar sign: `${names[0]}`."
+    elif re.fullmatch(r"\d+(?:[ ;，]+\d+)+", text):
+        advice = "Put commas between numbers, and no spaces inside one."
+    elif percent := re.fullmatch(r"(\d+\.?\d*) ?%", text):
+        advice = f"Write it as a share: `{float(percent[1]) / 100:g}`."
+    elif re.search("[−–]", text):
+        advice = "Its minus sign is a typeset one. Type `-`."
+    else:
+        return problem
+    return Problem(node, f"{problem.message} {advice}")
 
 
 def whole(number: Any, node: Node, rule: Rule) -> int:
@@ -90,6 +108,8 @@ def read_text(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_prose(node: Node, scope: Scope, rule: Rule) -> str:
+    if type(node) is Node:
+        raise Reported
     return scalars.prose_of(scalar(node, rule, "text (in quotes, if it holds brackets or a colon)")).strip()
 
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 import yaml
 from yaml.reader import ReaderError
 
 from specrunner.spec.nodes import Node, Problem, Scalar, Source
-from specrunner.spec.wording import quoted
+from specrunner.spec.wording import quoted, suggestion
 
 KEY_IS_NO_WORD = (
     "A key must be a word, and this is a list or a mapping. For a variable write `$name`, without braces."
 )
 
-_ODD_INDENT = re.compile("^ *([\u00a0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
+_ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
+_ODD_INDENT = re.compile(rf"^ *(?:-|[\w.]+:)?({_ODD_SPACE})", re.MULTILINE)
 _DIGIT_GROUP = re.compile(r"0\d+(?:\.\d*)?")
 _NUMBERS_IN_BRACKETS = re.compile(r"\(([-+*/$\w., ]*)\)")
 
@@ -23,6 +25,9 @@ _SYNTAX_SLIPS = [
     (re.compile(pattern), advice)
     for pattern, advice in (
         (r"^ *(?:- *)?(\t)", "This line is indented with a tab, and YAML allows only spaces. Replace it."),
+        (r"^(```|~~~)", "This is a Markdown fence, copied with the spec. Remove it, and the one at the end."),
+        (r"^(<{7}|={7}|>{7})", "This is the mark of a merge conflict. Keep one side, and remove the marks."),
+        (f"({_ODD_SPACE})", "This is a no-break space, which YAML takes for a letter. Type an ordinary one."),
         (r"(\$\{(\w+)\})", "A variable takes no braces. Write:\n${1}"),
         (
             r"(?:: |[\[,] ?)((?:>=?|!=) ?\d[^\s,}\]]*)",
@@ -30,12 +35,16 @@ _SYNTAX_SLIPS = [
         ),
         (r"([“”‘’])", "Curly quotes do not quote anything in YAML. Type straight ones: \" or '."),
         (
-            r"[{\[].*?([\w)]\[.*\])",
+            r"[{\[].*?((?:[\w)]| in )\[.*\])",
             "Inside { } or [ ], YAML takes a formula's square brackets as its own. "
             "Put the formula on a line of its own, or in quotes.",
         ),
         (r": ([@`%].*)", "Text that starts with this sign needs quotes:\n'{0}'"),
         (r'("[^"]*\\[^"]*")', "In double quotes a backslash starts an escape. Use `/`, or single quotes."),
+        (
+            r"^[ -]*\w+: +((?:shape|values|file|formula): [^#]*?)\s*(?:#|$)",
+            "A tensor's keys go in braces, or indented on the lines below:\n{{0}}",
+        ),
         (
             r"^[ -]*\w+: +([^\s\"'{\[&][^#]*?:(?: [^#]*?)?)\s*(?:#|$)",
             "A colon and a space start a mapping. Give each key a line of its own or, if this is text, "
@@ -71,8 +80,8 @@ def refuse_odd_spaces(source: Source) -> None:
     if not source.text.isascii() and (found := _ODD_INDENT.search(source.text)):
         raise Problem(
             _place_after(source.text[: found.start(1)], source),
-            f"This line is indented with a no-break space (U+{ord(found[1]):04X}), as text copied from a web "
-            "page often is. Replace each with an ordinary space.",
+            f"This is a no-break space (U+{ord(found[1]):04X}), as text copied from a web page often has. "
+            "YAML does not take it for a space. Replace each with an ordinary one.",
         )
 
 
@@ -87,7 +96,8 @@ def syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
     if problem := _known_slip(start if unclosed and start.line != here.line else here):
         return problem
     if unclosed:
-        return Problem(start, f"This {unclosed} is never closed, or a comma is missing after it.")
+        cause = "" if unclosed == "quote" else ", or a comma is missing after it"
+        return Problem(start, f"This {unclosed} is never closed{cause}.")
     return _broken_key(here) or Problem(
         here,
         f"This is not valid YAML ({error.problem}). Check the indentation: keys of one mapping start in the "
@@ -99,7 +109,7 @@ def _known_slip(place: Node) -> Problem | None:
     line = place.source.line(place.line)[:300]
     for pattern, advice in _SYNTAX_SLIPS:
         if found := pattern.search(line):
-            message = re.sub(r"\{(\d)\}", lambda field: found[int(field[1]) + 1], advice)  # noqa: B023
+            message = re.sub(r"\{(\d)\}", lambda field: found[int(field[1]) + 1], advice)
             return Problem(Node(place.source, place.line, found.start(1), len(found[1])), message)
     return None
 
@@ -122,6 +132,11 @@ def _broken_key(place: Node) -> Problem | None:
 
 def tag_problem(place: Node, tag: str) -> Problem:
     return Problem(place, f"A spec takes no YAML tags, and {quoted(tag)} is one. If it is text, quote it.")
+
+
+def missing_anchor(place: Node, name: str, anchors: Collection[str]) -> Problem:
+    advice = suggestion(name, anchors, "There is") if anchors else "Define it first."
+    return Problem(place, f"No anchor {quoted(f'&{name}')} is complete above this line. {advice}")
 
 
 def repeated_key(first: Scalar, second: Scalar) -> Problem:
@@ -147,7 +162,7 @@ def mend_flow_list(items: list[Node], problems: list[Problem]) -> list[Node]:
 
 
 def mend_flow_mapping(children: list[Node], problems: list[Problem]) -> list[Node]:
-    """The same inside `{ }`, where each torn-off piece becomes a key with no value. Keys and values alternate."""
+    """The same inside `{ }`, where a torn-off piece is a key with no value. Keys and values alternate."""
     if not any(isinstance(value, Scalar) and value.is_empty for value in children[1::2]):
         return children
     mended: list[Node] = []

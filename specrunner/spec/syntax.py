@@ -20,7 +20,8 @@ _SLIPS = [
         (r"\$", "a `$` must start a variable's name, as in `$batch`"),
         (r"^\s*=", "it starts with `=`. Leave that out"),
         (r"[×·÷−–²³]", "it has a typeset sign. Type `*`, `/`, `-` or `**`"),
-        (r"&&|\|\||!(?!=)", "`and`, `or` and `not` are written as words"),
+        (r"&&|\|\||!(?!=)|\b(?:AND|OR|NOT)\b", "`and`, `or` and `not` are written as words, in lower case"),
+        ("[\u00a0\u2000-\u200b\u202f\u3000]", "it has a no-break space. Type an ordinary one"),
         (r"<>", "`is not equal` is written `!=`"),
         (r"^[^(]*(?<![=<>!])=(?!=)", "a single `=` compares nothing. Write `==`"),
         (r";", "it has a semicolon. Arguments are separated by commas"),
@@ -45,7 +46,7 @@ def parse(code: str) -> ast.expr:
             # Some mistakes, such as an argument that is named twice, show only when compiling.
             compile(tree, "<formula>", "eval")
     except (SyntaxError, ValueError) as error:
-        raise BadExpression(_cause(code, error)) from None
+        raise _too_deep() if "too many nested" in str(error) else BadExpression(_cause(code, error)) from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
     return tree.body
@@ -54,11 +55,18 @@ def parse(code: str) -> ast.expr:
 def _check_tree(tree: ast.AST) -> None:
     level = [tree]
     for _ in range(MAX_NESTING):
-        if any(isinstance(node, ast.BitXor) for node in level):
+        if any(map(_is_meant_as_power, level)):
             raise BadExpression("`^` is not a power here. Write `**`, as in `2 ** 8`")
         if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
             return
     raise _too_deep()
+
+
+def _is_meant_as_power(node: ast.AST) -> bool:
+    """Only beside a comparison, as in `(x > 0) ^ mask`, is `^` sure to mean "one or the other"."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor)):
+        return False
+    return not any(isinstance(side, ast.Compare) for side in (node.left, node.right))
 
 
 def _too_deep() -> BadExpression:

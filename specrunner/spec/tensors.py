@@ -20,11 +20,23 @@ _PARAMETERS = ("mean", "std", "low", "high", "p")
 _NO_PARAMETERS: dict[str, float] = {}
 _TIMES = re.compile(r"(?<=\d) ?[xX×] ?(?=[\d$])| [xX×] ")
 _SQUARE_FILLS = ("symmetric", "positive_definite")
+_FIXED_FILLS = ("zeros", "ones", "eye", "arange", "linspace")
+_FILL_NICKNAMES = {
+    "random": "normal",
+    "randn": "normal",
+    "gaussian": "normal",
+    "rand": "uniform",
+    "randint": "integers",
+    "identity": "eye",
+}
 
 
 def tensor(fields: dict[str, Any], entries: Entries, scope: Scope) -> TensorValue:
     written = {key: value for key, value in fields.items() if key in _TRAITS}
     traits = Traits(**written) if written else _NO_TRAITS
+    if "seed" in fields and not _may_be_random(fields, entries):
+        message = "`seed` has no effect, since nothing in this tensor is random. Remove it."
+        scope.doubts.append(Problem(entries.keys["seed"], message))
     if "values" in fields:
         return Written(fields["values"], traits)
     if "file" in fields:
@@ -40,13 +52,23 @@ def tensor(fields: dict[str, Any], entries: Entries, scope: Scope) -> TensorValu
     return filled
 
 
+def _may_be_random(fields: dict[str, Any], entries: Entries) -> bool:
+    if "density" in fields or "formula" in fields:
+        return True
+    fill = fields.get("fill", "normal")
+    varies = "fill" in fields and entries.values["fill"].has_dollar
+    return "shape" in fields and (varies or (isinstance(fill, str) and fill not in _FIXED_FILLS))
+
+
 def _why_impossible(filled: Filled) -> str | None:
     fill, shape = filled.fill, filled.shape
     if fill in _SQUARE_FILLS and (len(shape) < 2 or shape[-1] != shape[-2]):
         return f"`fill: {fill}` needs a square matrix on the last two axes, and the shape is {list(shape)}."
     if fill in ("uniform", "integers"):
         low, high = filled.parameters.get("low", 0), filled.parameters.get("high", 1)
-        if low > high or (low == high and fill == "integers"):
+        if fill == "integers" and (low % 1 or high % 1):
+            return f"`fill: integers` needs whole numbers for `low` and `high`, not {low} and {high}."
+        if low >= high:
             return (
                 f"`fill: {fill}` has no values from `low` {low} up to `high` {high}. Put `high` above `low`."
             )
@@ -57,7 +79,7 @@ def read_shape(node: Node, scope: Scope, rule: Rule) -> tuple[int, ...]:
     if isinstance(node, Entries):
         raise rule.mismatch(node, "a list of sizes, such as `[3, 4]`")
     if isinstance(node, Scalar):
-        if node.text.startswith("(") and isinstance(sizes := scalars.evaluate(node, scope), tuple):
+        if "(" in node.text and isinstance(sizes := scalars.evaluate(node, scope), tuple):
             return tuple(whole(size, node, rule.item) for size in sizes)
         if re.fullmatch(r"\d+(?: ?\* ?\d+)+", node.text):
             axes = ", ".join(re.findall(r"\d+", node.text))
@@ -76,16 +98,6 @@ def read_fill(node: Node, scope: Scope, rule: Rule) -> Any:
     if isinstance(node, Scalar) and node.text in _FILL_NICKNAMES:
         raise Problem(node, f"`fill` cannot be `{node.text}`. Did you mean `{_FILL_NICKNAMES[node.text]}`?")
     return choice(node, scope, rule, rule.schema["anyOf"][0]["enum"])
-
-
-_FILL_NICKNAMES = {
-    "random": "normal",
-    "randn": "normal",
-    "gaussian": "normal",
-    "rand": "uniform",
-    "randint": "integers",
-    "identity": "eye",
-}
 
 
 def read_axis(node: Node, scope: Scope, rule: Rule) -> int | None:

@@ -23,6 +23,12 @@ _SYNONYMS = {
         "world_size": "ranks gpus processes nprocs",
         "known_failure": "xfail expected_failure",
         "steps": "epochs iterations",
+        "eps": "epsilon delta",
+        "message": "match text",
+        "timeout": "time_limit",
+        "tolerance": "tol",
+        "atol": "abs absolute",
+        "rtol": "rel relative",
         "vars": "variables constants",
         "name": "title id test",
         "matrix": "parametrize sweep",
@@ -66,7 +72,5 @@ def _home(key: str, rule: Rule) -> str | None:
         for name, check in language["checkSettings"].properties.items():
             if key in check.properties:
                 return f"It is a setting of a check:\nchecks:\n  - {name}: {{{key}: ...}}"
-        return (
-            f"If it is for the op, indent it under `inputs` or `options`. A test takes {listed(test, 'and')}."
-        )
+        return f"If it is for the op, put it under `inputs` or `options`:\noptions: {{{key}: ...}}"
     return None

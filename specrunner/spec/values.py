@@ -7,23 +7,32 @@ import unicodedata
 from typing import Any
 
 from specrunner.model.values import Call, Chain, Computed, Dict, Name, Op, Value
-from specrunner.spec import scalars, tensors
+from specrunner.spec import scalars, tensors, words
+from specrunner.spec.arithmetic import is_well_formed
 from specrunner.spec.collection_readers import complete, mapping, no_value, read_all, read_entry, read_object
 from specrunner.spec.formulas import DOTTED, read_formula
+from specrunner.spec.lookalikes import why_doubtful
 from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scalar
 from specrunner.spec.rules import Rule
 from specrunner.spec.scope import FAILED, CaseWord, Scope
+from specrunner.spec.syntax import MAX_LENGTH
 from specrunner.spec.wording import closest, listed, quoted, shown
 
 _SOURCES = ("shape", "values", "file", "formula", "dict")
+_RESULTS = frozenset({"output", "model", "grad", "loss", "rank", "world_size", "replica"})
+_CALL = re.compile(r"[-(\s]*[\w.]+\(")
+_PREDEFINED = re.compile(r"(?<![\w.$])(?:torch|nn|F|np|math)\.\w")
 _CALL_EXAMPLE = "{nn.Linear: {in_features: 4, out_features: 2}}"
 
 
 def read_value(node: Node, scope: Scope, rule: Rule) -> Value:
     if isinstance(node, Scalar):
         value: Value = scalars.free_value(node, scope)
-        if isinstance(value, str) and node.plain and re.match(r"(?:shape|values|file|formula):\S", value):
-            raise Problem(node, f"A colon needs a space after it. Write:\n{value.replace(':', ': ', 1)}")
+        if type(value) is str and node.plain:
+            if re.match(r"(?:shape|values|file|formula):\S", value):
+                raise Problem(node, f"A colon needs a space after it. Write:\n{value.replace(':', ': ', 1)}")
+            if cause := why_doubtful(value):
+                scope.doubts.append(Problem(node, cause))
         return value
     if isinstance(node, Items):
         return read_all(rule.language["value"], node.items, scope)
@@ -55,13 +64,26 @@ def _no_single_source(entries: Entries, sources: list[str], scope: Scope, descri
 
 
 def read_expected(node: Node, scope: Scope, rule: Rule) -> Value:
-    """A value, where unquoted text that works with the test's values or with torch is a formula."""
-    if type(node) is Scalar and node.plain and not scalars.is_arithmetic(node):
-        first_words = re.findall(r"(?<![\w.$])[^\W\d]\w*", node.text)
-        is_call = re.match(r"[-(\s]*[\w.]+\(|.*\b(?:math|np)\.\w", node.text)
-        if is_call or any(word == "output" or scope.is_named_value(word) for word in first_words):
-            return Computed(read_formula(node, scope, rule))
+    """A value, where text that works with the test's values or with torch is a formula."""
+    if isinstance(node, Items):
+        return read_all(rule, node.items, scope)
+    if type(node) is Scalar and _is_formula(node, scope):
+        return Computed(read_formula(node, scope, rule))
     return read_value(node, scope, rule)
+
+
+def _is_formula(node: Scalar, scope: Scope) -> bool:
+    text = node.text[:MAX_LENGTH]
+    if words.number_in(text) is not None or words.dtype_named(text) or scalars.is_arithmetic(node):
+        return False
+    first_words = re.findall(r"(?<![\w.$])[^\W\d]\w*", text)
+    known = [word in _RESULTS or scope.is_named_value(word) for word in first_words]
+    if node.plain:
+        return any(known) or bool(_CALL.match(text) or _PREDEFINED.search(text))
+    # Inside { } a formula with a comma needs quotes. `"x"` and `"x-ray"` are text all the same.
+    if re.search(r"\w[(\[]", text):
+        return (any(known) or bool(_PREDEFINED.search(text))) and is_well_formed(text)
+    return bool(known) and all(known) and not text.isidentifier() and is_well_formed(text)
 
 
 def read_named_values(node: Node, scope: Scope, rule: Rule) -> dict[str, Value]:
@@ -69,18 +91,9 @@ def read_named_values(node: Node, scope: Scope, rule: Rule) -> dict[str, Value]:
     value = rule.language["value"]
     for key, place in entries.keys.items():
         if key.startswith("$"):
-            raise Problem(place, f"A variable cannot be a name. Write `name: {key}`.")
-        if key == "shape" and rule.label in ("`inputs`", "`given`") and _is_bare_tensor(entries, rule):
-            raise Problem(place, f"Each tensor under {rule.label} needs a name:\nx: {{shape: [3, 4]}}")
+            scope.problems.append(Problem(place, f"A variable cannot be a name. Write `name: {key}`."))
     values = complete([read_entry(entries, key, value, scope) for key in entries.keys])
     return dict(zip(map(name_in_formulas, entries.keys), values, strict=True))
-
-
-def _is_bare_tensor(entries: Entries, rule: Rule) -> bool:
-    """Whether `shape` describes a tensor here, and is not an argument as in `reshape(input, shape)`."""
-    return entries.keys.keys() <= rule.language["described"].properties.keys() and not any(
-        isinstance(value, Entries) or value.has_dollar for value in entries.values.values()
-    )
 
 
 def name_in_formulas(key: str) -> str:
@@ -96,6 +109,8 @@ def read_op(node: Node, scope: Scope, rule: Rule) -> Op:
     if not isinstance(node, Scalar):
         return _call(mapping(node, rule), scope, rule)
     text = scalars.prose_of(node).strip()
+    if not text or (node.plain and text in words.NULLS):
+        raise rule.mismatch(node, "a name such as `torch.sin`")
     if DOTTED.fullmatch(text) and not scope.is_named_value(name_in_formulas(text.partition(".")[0])):
         return read_dotted_name(node, scope, rule)
     if re.fullmatch(r"[\w./\\-]+\.py\b[\w:.]*|[\w.]+::?[\w.]+", text):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,7 +14,9 @@ _LONGEST_QUOTE = 60
 
 
 def quoted(text: str) -> str:
-    text = " ".join(text[: 2 * _LONGEST_QUOTE].split())
+    text = re.sub(r"[ \t\n]+", " ", text[: 2 * _LONGEST_QUOTE]).strip(" ")
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else f"<U+{ord(each):04X}>" for each in text)
     return f"`{text[: _LONGEST_QUOTE - 1]}…`" if len(text) > _LONGEST_QUOTE else f"`{text}`"
 
 
@@ -29,7 +33,11 @@ def shown(node: Node) -> str:
 
 def closest(word: str, known: Collection[str]) -> str | None:
     by_lower_case = {each.lower(): each for each in known}
-    matches = get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=0.7)
+    word = unicodedata.normalize("NFKC", word[:200]).lower()
+    # One wrong letter is too large a share of a short word for difflib.
+    matches = get_close_matches(word, by_lower_case, n=1, cutoff=0.7) or [
+        each for each in by_lower_case if len(each) == len(word) > 2 and sum(map(str.__ne__, each, word)) == 1
+    ]
     return by_lower_case[matches[0]] if matches else None
 
 
@@ -41,8 +49,12 @@ def suggestion(word: str, known: Collection[str], otherwise: str = "Choose from"
 
 
 def nearest_path(missing: Path) -> Path | None:
+    def same_suffix(path: Path) -> bool:
+        return path.suffix == missing.suffix
+
     try:
-        match = closest(missing.name, [each.name for each in missing.parent.iterdir()])
+        # By stem, since a shared `.yaml` would make all short names look alike.
+        by_stem = {each.stem: each for each in sorted(missing.parent.iterdir(), key=same_suffix)}
     except (OSError, ValueError):
         return None
-    return missing.with_name(match) if match else None
+    return by_stem.get(closest(missing.stem, by_stem) or "")

@@ -13,8 +13,18 @@ import yaml
 from yaml.reader import Reader, ReaderError
 
 from specrunner.spec import slips
-from specrunner.spec.nodes import MAX_NESTING, MAX_VALUES, Entries, Items, Node, Problem, Scalar, Source
-from specrunner.spec.wording import quoted, suggestion
+from specrunner.spec.broken_tests import BLANKED_TAG, without_test_at
+from specrunner.spec.nodes import (
+    MAX_NESTING,
+    MAX_VALUES,
+    Entries,
+    Items,
+    Node,
+    Problem,
+    Reported,
+    Scalar,
+    Source,
+)
 
 MAX_BYTES = 20_000_000
 
@@ -26,6 +36,10 @@ _HARMLESS_TAGS = {
     *(_STANDARD_TAG + kind for kind in ("int", "float", "bool", "null", "seq", "map")),
 }
 _REST_OF_LINE = 10_000
+_MOST_SYNTAX_PROBLEMS = 20
+_LONGEST_REREAD = 200_000
+_TOO_DEEP = f"Lists and mappings are nested here beyond the limit of {MAX_NESTING} levels."
+_TOO_MANY = "This file is over the limit of 5 million values, counting each alias as all that it stands for."
 
 
 def read_documents(file: Path, source: Source, problems: list[Problem]) -> list[Node]:
@@ -50,17 +64,45 @@ def parse_documents(data: bytes, source: Source, problems: list[Problem]) -> lis
         raise slips.unreadable(error, data, source) from None
     source.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     slips.refuse_odd_spaces(source)
-    try:
-        return _Builder(source, problems).documents()
-    except yaml.MarkedYAMLError as error:
-        raise slips.syntax_problem(error, source) from None
+    # Parsing that many values would take half a minute.
+    if source.text.count(",") > MAX_VALUES:
+        raise Problem(Node(source), f"{_TOO_MANY} Move tensors into `.npy` files.")
+    return _around_broken_tests(source, problems)
+
+
+def _around_broken_tests(source: Source, problems: list[Problem]) -> list[Node]:
+    """YAML stops at the first syntax error, so the test that holds one is blanked and the text read again."""
+    text, lines = source.text, None
+    for _ in range(_MOST_SYNTAX_PROBLEMS):
+        builder = _Builder(source, text)
+        try:
+            return builder.documents()
+        except yaml.MarkedYAMLError as error:
+            problem = _syntax_problem(error, source)
+            builder.problems.append(problem)
+        finally:
+            problems += builder.problems
+        if len(text) > _LONGEST_REREAD:
+            break
+        if not (lines := without_test_at(lines or source.lines, problem.node.line)):
+            break
+        text = "\n".join(lines)
+    raise Reported
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
+    # libyaml reads ahead, and may reach a limit of its own before we see the level that breaks ours.
+    if "nesting depth" in str(error.problem) and (mark := error.problem_mark):
+        return Problem(Node(source, mark.line, mark.column), _TOO_DEEP)
+    return slips.syntax_problem(error, source)
 
 
 class _Builder:
-    def __init__(self, source: Source, problems: list[Problem]) -> None:
+    def __init__(self, source: Source, text: str) -> None:
         self.source = source
-        self.problems = problems
-        self.next_event: Any = _Parser(source.text).get_event
+        self.problems: list[Problem] = []
+        self.lacks_tests = text is not source.text
+        self.next_event: Any = _Parser(text).get_event
         self.anchors: dict[str, tuple[Node, int]] = {}
         """Each with the depth of the nesting inside it."""
         self.values = 0
@@ -78,7 +120,11 @@ class _Builder:
         if type(event) is yaml.AliasEvent:
             return self.alias(event, depth)
         if event.tag is not None and event.tag not in _HARMLESS_TAGS:
-            self.problems.append(slips.tag_problem(self.place(event), event.tag.replace(_STANDARD_TAG, "!!")))
+            if event.tag != BLANKED_TAG or not self.lacks_tests:
+                tag = event.tag.replace(_STANDARD_TAG, "!!")
+                self.problems.append(slips.tag_problem(self.place(event), tag))
+            if type(event) is yaml.ScalarEvent and event.anchor is None:
+                return self.place(event)
         if event.anchor is None:
             return self.scalar(event) if type(event) is yaml.ScalarEvent else self.collection(event, depth)
         deepest_outside, self.deepest = self.deepest, depth
@@ -101,10 +147,9 @@ class _Builder:
     def alias(self, event: Any, depth: int) -> Node:
         self.last_line = event.end_mark.line
         if event.anchor not in self.anchors:
-            advice = suggestion(event.anchor, self.anchors, "There is") if self.anchors else ""
-            name = quoted(f"&{event.anchor}")
-            message = f"No anchor {name} is complete above this line. {advice or 'Define it first.'}"
-            raise Problem(self.place(event), message)
+            if not self.lacks_tests:
+                self.problems.append(slips.missing_anchor(self.place(event), event.anchor, self.anchors))
+            return self.place(event)
         node, height = self.anchors[event.anchor]
         self.values += node.size
         self.keep_limits(event, depth + height)
@@ -122,7 +167,8 @@ class _Builder:
             children.append(child)
         self.keep_limits(event, depth)
 
-        start, end = event.start_mark, inner.end_mark
+        start: Any = event.start_mark
+        end: Any = inner.end_mark
         is_mapping = type(event) is yaml.MappingStartEvent
         if event.flow_style:
             self.last_line = end.line
@@ -132,13 +178,16 @@ class _Builder:
         place = self.source, start.line, start.column, width, has_dollar, self.values - values_before
         if not is_mapping:
             return Items(*place, items=children)
-        return self.fill(Entries(*place, keys={}, values={}, last_line=self.last_line), children)
+        mapping = self.fill(Entries(*place, keys={}, values={}, last_line=self.last_line), children)
+        is_all_mistakes = children and not mapping.keys and not isinstance(children[0], Scalar)
+        return Node(*place) if is_all_mistakes else mapping
 
     def fill(self, mapping: Entries, children: list[Node]) -> Entries:
         merged: set[str] = set()
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):
-                self.problems.append(Problem(key, slips.KEY_IS_NO_WORD))
+                if type(key) is not Node:
+                    self.problems.append(Problem(key, slips.KEY_IS_NO_WORD))
             elif key.text == "<<" and key.plain:
                 merged |= self.merge(mapping, value)
             elif key.text in mapping.keys and key.text not in merged:
@@ -154,9 +203,9 @@ class _Builder:
         added = set()
         for other in others.items if isinstance(others, Items) else [others]:
             if not isinstance(other, Entries):
-                self.problems.append(
-                    Problem(other, "`<<` takes the alias of a mapping, as in `<<: *common`.")
-                )
+                if type(other) is not Node:
+                    message = "`<<` takes the alias of a mapping, as in `<<: *common`."
+                    self.problems.append(Problem(other, message))
                 continue
             for name, key in other.keys.items():
                 if name not in mapping.keys:
@@ -168,11 +217,9 @@ class _Builder:
         if depth > self.deepest:
             self.deepest = depth
         if depth > MAX_NESTING:
-            message = f"Lists and mappings are nested here beyond the limit of {MAX_NESTING} levels."
-            raise Problem(self.place(event), message)
+            raise Problem(self.place(event), _TOO_DEEP)
         if self.values > MAX_VALUES:
-            message = "With its aliases expanded, this file is over the limit of 5 million values."
-            raise Problem(self.place(event), message)
+            raise Problem(self.place(event), _TOO_MANY)
 
     def place(self, event: Any) -> Node:
         start, end = event.start_mark, event.end_mark
