@@ -121,6 +121,6 @@ def _facts(name: str, schema: Schema, parent: Schema) -> Iterator[str]:
 
 def _choices(schema: Schema) -> list[str]:
     first = schema.get("anyOf", [schema])[0]
-    if "items" in first:
+    if first.get("type") == "array":
         return _choices(flattened(first["items"], spec_schema())[0])
     return list(first.get("enum", ()))
