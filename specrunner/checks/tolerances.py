@@ -8,17 +8,7 @@ import torch
 
 from specrunner.build.dtypes import is_inexact, name_of
 from specrunner.model.checks import Check
-
-# The defaults that `torch.testing.assert_close` documents. Other dtypes compare exactly.
-_DEFAULTS = {
-    torch.float16: (1e-3, 1e-5),
-    torch.bfloat16: (1.6e-2, 1e-5),
-    torch.float32: (1.3e-6, 1e-5),
-    torch.float64: (1e-7, 1e-7),
-    torch.complex32: (1e-3, 1e-5),
-    torch.complex64: (1.3e-6, 1e-5),
-    torch.complex128: (1e-7, 1e-7),
-}
+from specrunner.model.tolerances import VALUE_TOLERANCES
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +30,7 @@ def least_precise(*dtypes: torch.dtype) -> torch.dtype:
 def bounds_for(check: Check, case_dtype: str, *dtypes: torch.dtype) -> Bounds:
     """The bounds for comparing tensors of `dtypes`: what the author wrote, over torch's defaults."""
     dtype = least_precise(*dtypes)
-    rtol, atol = _DEFAULTS.get(dtype, (0.0, 0.0))
+    rtol, atol = VALUE_TOLERANCES.get(name_of(dtype), (0.0, 0.0))
     written = check.tolerance(name_of(dtype), case_dtype)
     return Bounds(
         rtol if written.rtol is None else written.rtol, atol if written.atol is None else written.atol
