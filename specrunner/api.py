@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import signal
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from specrunner.execute.engine import Engine
 from specrunner.execute.local import LocalEngine
@@ -15,6 +17,8 @@ from specrunner.loading import StrPath, load
 from specrunner.model.cases import Plan
 from specrunner.model.events import Subscriber
 from specrunner.model.results import Run
+
+T = TypeVar("T")
 
 
 def file_reports(
@@ -57,6 +61,8 @@ class Runner:
         update_snapshots: bool = False,
         in_process: bool = False,
         pdb: bool = False,
+        cluster: str | None = None,
+        cluster_wait: float = 60.0,
     ) -> None:
         options = EngineOptions(
             jobs=jobs,
@@ -66,7 +72,7 @@ class Runner:
             in_process=in_process,
             pdb=pdb,
         )
-        self._engine: Engine = LocalEngine(options)
+        self._engine = _engine(options, cluster, cluster_wait)
         # A loop of its own, which leaves the thread's current one as it is.
         self._loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
@@ -79,17 +85,47 @@ class Runner:
         allow_empty: bool = False,
     ) -> Run:
         session = Session(plan, subscribers, max_failures=max_failures, allow_empty=allow_empty)
-        return self._loop.run(session.run(self._engine))
+        return _outside_any_loop(lambda: self._loop.run(session.run(self._engine)), session.interrupt)
 
     def close(self) -> None:
-        with self._loop:
-            self._loop.run(self._engine.close())
+        def close() -> None:
+            with self._loop:
+                self._loop.run(self._engine.close())
+
+        _outside_any_loop(close)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _engine(options: EngineOptions, cluster: str | None, cluster_wait: float) -> Engine:
+    if cluster is not None:
+        from specrunner.execute.cluster.engine import ClusterEngine
+
+        return ClusterEngine(cluster, options, cluster_wait)
+    return LocalEngine(options)
+
+
+def _outside_any_loop(work: Callable[[], T], interrupt: Callable[[int], None] = lambda _: None) -> T:
+    """A notebook's thread already runs an event loop, and a thread can run only one."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        is_taken = False
+    else:
+        is_taken = True
+    if not is_taken:
+        return work()
+    with ThreadPoolExecutor(1) as thread:
+        future = thread.submit(work)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            interrupt(signal.SIGINT)
+            return future.result()
 
 
 def run(

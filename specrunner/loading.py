@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -21,10 +21,13 @@ def load(
     ids: Collection[str] | None = None,
     seed: int = 0,
     timeout: float | None = None,
+    shard: tuple[int, int] | None = None,
+    timings: Mapping[str, float] | None = None,
 ) -> Plan:
     """Reads spec files, folders or case ids into a plan, and imports nothing that they name.
 
     A file with problems is in the plan's `invalid`. A target that does not exist raises `UsageError`.
+    `shard=(2, 3)` keeps the second of three parts, balanced by `timings`: the seconds of each case, by id.
     """
     # Imported here, so that a fork server can be importing torch meanwhile.
     from specrunner.plan import make_plan
@@ -34,6 +37,10 @@ def load(
     selection = Selection(
         tuple(keywords), tuple(tags), tuple(devices), None if ids is None else frozenset(ids)
     )
-    return make_plan(
-        [os.fspath(target) for target in targets] or [DEFAULT_TARGET], selection, seed=seed, timeout=timeout
-    )
+    paths = [os.fspath(target) for target in targets] or [DEFAULT_TARGET]
+    plan = make_plan(paths, selection, seed=seed, timeout=timeout)
+    if shard is None:
+        return plan
+    from specrunner.plan.shards import shard_of
+
+    return shard_of(plan, *shard, timings or {})

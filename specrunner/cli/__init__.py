@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from specrunner.cli import authoring, doctor, inspection, run
+from specrunner.cli import authoring, doctor, inspection, merge, run
 from specrunner.model.diagnostics import UsageError
 from specrunner.model.results import ExitCode
 from specrunner.version import __version__
@@ -24,6 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.run)
+app.command("merge")(merge.merge)
 app.command("validate")(inspection.validate)
 app.command("list")(inspection.list_cases)
 app.command("init")(authoring.init)

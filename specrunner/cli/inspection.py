@@ -39,6 +39,8 @@ def list_cases(
     keywords: flags.Keywords = None,
     tags: flags.Tags = None,
     devices: flags.Devices = None,
+    shard: flags.Shard = None,
+    timings: flags.Timings = None,
 ) -> None:
     """Print the id of each case that `run` would run."""
     from specrunner.loading import load
@@ -49,6 +51,7 @@ def list_cases(
         keywords=keywords or (),
         tags=flags.comma_separated(tags),
         devices=flags.comma_separated(devices),
+        **flags.sharding(shard, timings),
     )
     with contextlib.suppress(BrokenPipeError):
         sys.stdout.writelines(f"{printable(case.info.id)}\n" for case in plan.cases())

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from specrunner.cli import flags, reporting
-from specrunner.cli.flags import CHOOSING, REPORTS, comma_separated
+from specrunner.cli.flags import CHOOSING, comma_separated
 from specrunner.model.diagnostics import UsageError
 
 if TYPE_CHECKING:
     from specrunner.model.cases import Plan
+    from specrunner.model.events import Subscriber
+    from specrunner.model.results import Run
 
 RUNNING, DEBUGGING = "Running", "Debugging"
 
@@ -31,9 +33,9 @@ def run(
     last_failed: Annotated[
         bool, _flag("--last-failed", "--lf", panel=CHOOSING, help="Only the cases that failed last time.")
     ] = False,
-    allow_empty: Annotated[
-        bool, _flag("--allow-empty", panel=CHOOSING, help="Exit with 0, not 5, when nothing ran.")
-    ] = False,
+    shard: flags.Shard = None,
+    timings: flags.Timings = None,
+    allow_empty: flags.AllowEmpty = False,
     seed: flags.Seed = 0,
     jobs: Annotated[
         int | None,
@@ -57,13 +59,20 @@ def run(
     update_snapshots: Annotated[
         bool, _flag("--update-snapshots", panel=RUNNING, help="Record the outputs that `snapshot` compares.")
     ] = False,
+    watch: Annotated[
+        bool, _flag("--watch", panel=RUNNING, help="Stay, and run again what each saved file affects.")
+    ] = False,
+    cluster: Annotated[
+        str | None, _flag("--cluster", panel=RUNNING, metavar="ADDRESS", help="Run on this Dask scheduler.")
+    ] = None,
+    cluster_wait: Annotated[
+        str, _flag("--cluster-wait", panel=RUNNING, metavar="TIME", help="How long to wait for a worker.")
+    ] = "60s",
     junit: flags.Junit = None,
     junit_strict: flags.JunitStrict = False,
     json: flags.Json = None,
     html: flags.Html = None,
-    durations: Annotated[
-        int, _flag("--durations", panel=REPORTS, min=0, help="List this many slowest cases.")
-    ] = 0,
+    durations: flags.Durations = 0,
     verbose: flags.Verbose = False,
     quiet: flags.Quiet = False,
     in_process: Annotated[
@@ -76,6 +85,10 @@ def run(
     """Run specs."""
     from specrunner import api, loading
 
+    if watch and (in_process or pdb):
+        raise UsageError("--watch needs fresh workers to see a change. Leave out --in-process and --pdb.")
+    if shard and (last_failed or watch):
+        raise UsageError("Shards must all split the same cases once. Leave out --last-failed and --watch.")
     with api.Runner(
         jobs=jobs,
         gpus=_gpu_indices(gpus),
@@ -83,9 +96,10 @@ def run(
         update_snapshots=update_snapshots,
         in_process=in_process,
         pdb=pdb,
+        cluster=cluster,
+        cluster_wait=0 if cluster is None else _seconds(cluster_wait),
     ) as runner:
         from specrunner.report.last_failed import remember_failures
-        from specrunner.spec import parse_duration
 
         files = reporting.files(junit, junit_strict, json, html)
         load = functools.partial(
@@ -95,18 +109,36 @@ def run(
             tags=comma_separated(tags),
             devices=comma_separated(devices),
             seed=seed,
-            timeout=None if timeout is None else parse_duration(timeout),
+            timeout=None if timeout is None else _seconds(timeout),
+            **flags.sharding(shard, timings),
         )
-        plan = _only_last_failed(load) if last_failed else load()
-        live = not (in_process or pdb)
-        with reporting.screen(verbose=verbose, quiet=quiet, durations=durations, live=live) as screen:
-            finished = runner.run(
-                plan,
-                [*files, remember_failures, *screen],
-                max_failures=1 if exit_first else max_failures,
-                allow_empty=allow_empty,
-            )
-    raise typer.Exit(finished.exit_code)
+
+        def run_plan(plan: Plan, reports: Sequence[Subscriber] = ()) -> Run:
+            live = not (in_process or pdb)
+            with reporting.screen(verbose=verbose, quiet=quiet, durations=durations, live=live) as screen:
+                return runner.run(
+                    plan,
+                    [*reports, remember_failures, *screen],
+                    max_failures=1 if exit_first else max_failures,
+                    allow_empty=allow_empty,
+                )
+
+        if last_failed:
+            load = functools.partial(_only_last_failed, load)
+        if watch:
+            from specrunner.cli.watch import keep_running
+
+            code = keep_running(load, targets or [loading.DEFAULT_TARGET], run_plan, files)
+        else:
+            code = run_plan(load(), files).exit_code
+    raise typer.Exit(code)
+
+
+def _seconds(duration: str) -> float:
+    # Imported late, so that the fork server has a head start.
+    from specrunner.spec import parse_duration
+
+    return parse_duration(duration)
 
 
 def _only_last_failed(load: Callable[..., Plan]) -> Plan:

@@ -13,6 +13,11 @@ class EngineFailed(Exception):
     """The run cannot go on. The first line is the cause."""
 
 
+def first_cause(error: BaseException) -> BaseException:
+    """What a task group's exception began with."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 class Engine(Protocol):
     async def run(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
         """Reports each case exactly once. Cancelling it ends all its work."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from specrunner.execute.child import ChildDied
 from specrunner.execute.context import Context
@@ -17,14 +19,16 @@ from specrunner.execute.pools import run_pool
 from specrunner.execute.rank_groups import run_rank_group
 from specrunner.execute.requirements import unmet
 from specrunner.execute.scheduler import Scheduler
-from specrunner.execute.servers import CannotStart, Servers
+from specrunner.execute.servers import START_ATTEMPTS, CannotStart, Servers
 from specrunner.execute.singles import start_singles
 from specrunner.execute.slots import Slots
 from specrunner.execute.workers import Workers
 from specrunner.model.cases import Job
 from specrunner.model.diagnostics import UsageError
 from specrunner.model.results import Result
-from specrunner.model.setups import RANK_PROCESS_MODES
+from specrunner.model.setups import RANK_PROCESS_MODES, Setup
+
+RunJobs: TypeAlias = Callable[[Sequence[Job], Ledger], Coroutine[Any, Any, None]]
 
 _PROBE = Start("specrunner.execute.worker.machine:report")
 _PROBE_SECONDS = 120
@@ -35,15 +39,13 @@ class LocalEngine:
 
     warnings: Sequence[str] = ()
 
-    def __init__(self, options: EngineOptions) -> None:
+    def __init__(self, options: EngineOptions, scratch: str | None = None) -> None:
+        """The engine takes `scratch` over, and removes it in the end."""
         self.options = options
-        try:
-            self.scratch = tempfile.mkdtemp(prefix="specrunner-")
-        except OSError as error:
-            raise UsageError(
-                f"No temporary folder can be made: {error}. Point TMPDIR at one with room."
-            ) from error
-        self.servers = Servers(self.scratch)
+        self.scratch = scratch or make_scratch_folder()
+        self.servers = Servers(self.scratch, options.working_folder)
+        self.accelerators: list[str] = []
+        """Those that runs may use, once `machine` has answered."""
         self._machine: Machine | None = None
         try:
             self.servers.warm_up({})
@@ -59,37 +61,22 @@ class LocalEngine:
         return {**self._machine.versions, "devices": ", ".join(["cpu", *devices])}
 
     async def machine(self) -> Machine:
-        """Asks a throwaway child, since a process that has looked for GPUs can no longer fork."""
         if self._machine is None:
-            child = await self.servers.start({}, _PROBE)
-            try:
-                self._machine = await child.receive(_PROBE_SECONDS)
-            except TimeoutError:
-                raise CannotStart(f"Listing the devices took over {_PROBE_SECONDS} s.") from None
-            except ChildDied as death:
-                cause = f"The process that lists the devices {how_it_ended(death.code)}."
-                raise CannotStart(f"{cause}\n{child.stderr.take()}") from None
-            finally:
-                child.kill()
+            machine = await self._probe()
+            self.accelerators = _chosen(list(machine.accelerators), self.options.gpus)
+            self._machine = machine
         return self._machine
 
-    async def accelerators(self) -> list[str]:
-        """Those that the run may use."""
-        visible = list((await self.machine()).accelerators)
-        if self.options.gpus is None:
-            return visible
-        if absent := [index for index in self.options.gpus if not 0 <= index < len(visible)]:
-            found = f"only 0 to {len(visible) - 1} are" if visible else "none is"
-            raise UsageError(f"--gpus names GPU {absent[0]}, but {found} visible. See `specrunner doctor`.")
-        return [visible[index] for index in sorted(set(self.options.gpus))]
+    async def unmet(self, setup: Setup) -> str | None:
+        """The reason why this machine must skip the setup's cases, if there is one."""
+        machine = await self.machine()
+        return unmet(setup, self.accelerators, machine.versions["torch"])
 
     async def run(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
-        accelerators = await self.accelerators()
-        torch_version = (await self.machine()).versions["torch"]
         ledger = Ledger(report)
         runnable = []
         for job in jobs:
-            if reason := unmet(job.setup, accelerators, torch_version):
+            if reason := await self.unmet(job.setup):
                 for case in job.cases:
                     ledger.skip(case, reason)
             else:
@@ -97,10 +84,33 @@ class LocalEngine:
         if self.options.in_process or self.options.pdb:
             from specrunner.execute.worker.in_process import run_in_process
 
-            runnable = await run_in_process(runnable, ledger, accelerators, self.options)
-        try:
+            runnable = await run_in_process(runnable, ledger, self.accelerators, self.options)
+        uses_gpus = any(job.setup.device != "cpu" for job in runnable)
+        is_lone_case = [(len(job.cases), job.setup.parallel) for job in runnable] == [(1, None)]
+        with self.fresh_workers(uses_gpus=uses_gpus, is_lone_case=is_lone_case) as run_jobs:
+            await run_jobs(runnable, ledger)
+
+    @contextlib.contextmanager
+    def fresh_workers(self, *, uses_gpus: bool, is_lone_case: bool = False) -> Iterator[RunJobs]:
+        """A function that runs jobs. Its calls may overlap, and all share one set of slots and workers."""
+        cores = self.options.cores or usable_cores()
+        per_gpu = self.options.workers_per_gpu or 1
+        gpu_slots = len(self.accelerators) * per_gpu
+        # A process that feeds a GPU needs little of a core, so few cores must not leave GPUs idle.
+        processes = self.options.jobs or max(cores, gpu_slots * uses_gpus)
+        threads = cores if is_lone_case else max(1, cores // processes)
+        workers = Workers(self.servers, most_idle=max(processes, gpu_slots))
+        slots = Slots(Scheduler(processes, self.accelerators, per_gpu))
+
+        async def run_jobs(jobs: Sequence[Job], ledger: Ledger) -> None:
             async with asyncio.TaskGroup() as tasks:
-                start_jobs(self._context(runnable, accelerators, ledger, tasks), runnable)
+                context = Context(
+                    self.options, self.servers, workers, slots, ledger, tasks, self.scratch, cores, threads
+                )
+                start_jobs(context, jobs)
+
+        try:
+            yield run_jobs
         finally:
             self.servers.kill_children()
 
@@ -108,26 +118,38 @@ class LocalEngine:
         self.servers.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _context(
-        self, jobs: Sequence[Job], accelerators: Sequence[str], ledger: Ledger, tasks: asyncio.TaskGroup
-    ) -> Context:
-        cores = usable_cores()
-        per_gpu = self.options.workers_per_gpu or 1
-        # A process that feeds a GPU needs little of a core, so few cores must not leave GPUs idle.
-        uses_gpus = any(job.setup.device != "cpu" for job in jobs)
-        processes = self.options.jobs or max(cores, len(accelerators) * per_gpu * uses_gpus)
-        is_lone_case = len(jobs) == 1 and len(jobs[0].cases) == 1 and jobs[0].setup.parallel is None
-        return Context(
-            self.options,
-            self.servers,
-            Workers(self.servers, most_idle=max(processes, len(accelerators) * per_gpu)),
-            Slots(Scheduler(processes, accelerators, per_gpu)),
-            ledger,
-            tasks,
-            self.scratch,
-            cores,
-            threads=cores if is_lone_case else max(1, cores // processes),
-        )
+    async def _probe(self) -> Machine:
+        """Asks a throwaway child, since a process that has looked for GPUs can no longer fork."""
+        for _ in range(START_ATTEMPTS):
+            child = await self.servers.start({}, _PROBE)
+            try:
+                machine: Machine = await child.receive(_PROBE_SECONDS)
+                return machine
+            except TimeoutError:
+                raise CannotStart(f"Listing the devices took over {_PROBE_SECONDS} s.") from None
+            except ChildDied as death:
+                code = death.code
+            finally:
+                child.kill()
+        raise CannotStart(f"The process that lists the devices {how_it_ended(code)}.\n{child.stderr.take()}")
+
+
+def make_scratch_folder() -> str:
+    try:
+        return tempfile.mkdtemp(prefix="specrunner-")
+    except OSError as error:
+        raise UsageError(
+            f"No temporary folder can be made: {error}. Point TMPDIR at one with room."
+        ) from error
+
+
+def _chosen(visible: list[str], gpus: Sequence[int] | None) -> list[str]:
+    if gpus is None:
+        return visible
+    if absent := [index for index in gpus if not 0 <= index < len(visible)]:
+        found = f"only 0 to {len(visible) - 1} are" if visible else "none is"
+        raise UsageError(f"--gpus names GPU {absent[0]}, but {found} visible. See `specrunner doctor`.")
+    return [visible[index] for index in sorted(set(gpus))]
 
 
 def start_jobs(context: Context, jobs: Sequence[Job]) -> None:

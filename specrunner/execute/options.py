@@ -25,6 +25,10 @@ class EngineOptions:
     update_snapshots: bool = False
     in_process: bool = False
     pdb: bool = False
+    cores: int | None = None
+    """How many the engine may use; `None` for all that its process may."""
+    working_folder: str | None = None
+    """The workers' own; `None` for that of the engine's process."""
 
 
 def usable_cores() -> int:

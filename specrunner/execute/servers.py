@@ -22,7 +22,7 @@ from specrunner.model.diagnostics import UsageError
 
 START_METHOD_VARIABLE = "SPECRUNNER_START_METHOD"
 _START_SECONDS = 300
-_START_ATTEMPTS = 3
+START_ATTEMPTS = 5
 _END_SECONDS = 5
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK")
 _LAUNCHER_PREFIXES = ("MASTER_", "TORCHELASTIC_")
@@ -43,7 +43,7 @@ def start_method() -> str:
 class ForkServer:
     """Starts importing torch at once, with no event loop, so that the specs can be read meanwhile."""
 
-    def __init__(self, env: Mapping[str, str], scratch: str) -> None:
+    def __init__(self, env: Mapping[str, str], scratch: str, working_folder: str | None) -> None:
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -57,6 +57,7 @@ class ForkServer:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                cwd=working_folder,
                 env=inherited | dict(env),
                 pass_fds=[server_end.fileno()],
                 start_new_session=True,
@@ -130,8 +131,9 @@ class ForkServer:
 
 
 class Servers:
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str, working_folder: str | None = None) -> None:
         self._scratch = scratch
+        self._working_folder = working_folder
         self._by_env: dict[frozenset[tuple[str, str]], ForkServer] = {}
         self._broken: dict[frozenset[tuple[str, str]], str] = {}
         self.idle: set[Child] = set()
@@ -145,7 +147,7 @@ class Servers:
                 if other and self.idle.issuperset(running.children):
                     running.close()
             try:
-                self._by_env[key] = ForkServer(env, self._scratch)
+                self._by_env[key] = ForkServer(env, self._scratch, self._working_folder)
             except (OSError, ValueError) as error:
                 raise CannotStart(f"A worker cannot start: {error}") from error
         return self._by_env[key]
@@ -154,7 +156,7 @@ class Servers:
         """A fresh child that has answered `Ready`. The caller must kill it."""
         key = frozenset(env.items())
         problem = ""
-        for _ in range(_START_ATTEMPTS):
+        for _ in range(START_ATTEMPTS):
             if key in self._broken:
                 break
             parent = self.warm_up(env)

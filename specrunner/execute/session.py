@@ -11,10 +11,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from specrunner.execute.engine import Engine, EngineFailed
+from specrunner.execute.engine import Engine, EngineFailed, first_cause
 from specrunner.model.cases import Case, Job, Plan
 from specrunner.model.events import CaseFinished, Event, RunFinished, RunStarted, Subscriber
-from specrunner.model.results import NOT_RUN, Result, Run, Shard, Status, Verdict
+from specrunner.model.results import NOT_RUN, Result, Run, Status, Verdict
 from specrunner.version import __version__
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -28,13 +28,11 @@ class Session:
         *,
         max_failures: int | None = None,
         allow_empty: bool = False,
-        shard: Shard | None = None,
     ) -> None:
         self._plan = plan
         self._subscribers = subscribers
         self._max_failures = max_failures
         self._allow_empty = allow_empty
-        self._shard = shard
         self._results: dict[int, Result] = {}
         self._failures = 0
         self._stopped_because: str | None = None
@@ -68,10 +66,15 @@ class Session:
                 fatal=self._fatal,
                 signal=self._signal,
                 allow_empty=self._allow_empty,
-                shard=self._shard,
+                shard=self._plan.shard,
             )
             self._emit(RunFinished(run))
         return run
+
+    def interrupt(self, number: int, _frame: object = None) -> None:
+        """Stops the run as the signal would. Safe from a signal handler, and from another thread."""
+        self._signal = self._signal or number
+        self._stop(f"the run was interrupted by {signal.Signals(number).name}")
 
     def _what_must_run(self, job: Job) -> Job:
         for case in job.cases:
@@ -88,7 +91,7 @@ class Session:
             if not self._stopped_because:
                 raise
         except Exception as error:
-            cause = _first_cause(error)
+            cause = first_cause(error)
             if not isinstance(cause, EngineFailed):
                 raise cause from None
             self._fatal = str(cause)
@@ -133,12 +136,8 @@ class Session:
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
-        def on_signal(number: int, _frame: object) -> None:
-            self._signal = self._signal or number
-            self._stop(f"the run was interrupted by {signal.Signals(number).name}")
-
         caught = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        previous = {number: signal.signal(number, on_signal) for number in caught}
+        previous = {number: signal.signal(number, self.interrupt) for number in caught}
         try:
             yield
         finally:
@@ -154,7 +153,3 @@ def _verdict_without_running(case: Case) -> Verdict | None:
         where = f"At {problem.path}:{problem.line}:{problem.column}: {problem.source_line.strip()}"
         return Verdict(Status.ERROR, headline, tuple(filter(None, (advice, where))), "SpecError")
     return None
-
-
-def _first_cause(error: Exception) -> Exception:
-    return _first_cause(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

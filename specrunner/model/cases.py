@@ -77,6 +77,15 @@ class Selection:
 
 
 @dataclass(frozen=True, slots=True)
+class Shard:
+    number: int
+    """From 1."""
+    count: int
+    fingerprint: str
+    """Equal for shards that split the same cases in the same way."""
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     jobs: tuple[Job, ...]
     invalid: tuple[InvalidFile, ...] = ()
@@ -86,6 +95,7 @@ class Plan:
     """The `title` of each file that has one."""
     seed: int = 0
     """The run's seed, which is already part of each setup's."""
+    shard: Shard | None = None
 
     def cases(self) -> Iterator[Case]:
         for job in self.jobs:

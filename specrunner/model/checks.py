@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 ANY_DTYPE = "*"
+SNAPSHOT_FOLDER = "__snapshots__"
+"""Beside each spec that uses `snapshot`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
 
-from specrunner.model.cases import CaseInfo
+from specrunner.model.cases import CaseInfo, Shard
 from specrunner.model.diagnostics import InvalidFile
 
 
@@ -82,15 +82,6 @@ class Result:
     @property
     def flaky(self) -> bool:
         return self.verdict.status is Status.PASSED and bool(self.earlier_attempts)
-
-
-@dataclass(frozen=True, slots=True)
-class Shard:
-    number: int
-    """From 1."""
-    count: int
-    fingerprint: str
-    """Equal for shards that split the same cases in the same way."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from specrunner.model.cases import Shard
 from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import Run, Shard
+from specrunner.model.properties import differing_versions, joined, joined_properties
+from specrunner.model.results import Run
 from specrunner.report.causes import group_by
 from specrunner.report.text import listed
-
-_VERSIONS = ("specrunner", "torch")
 
 
 def merge_runs(runs: Mapping[str, Run]) -> Run:
@@ -34,11 +34,8 @@ def merge_runs(runs: Mapping[str, Run]) -> Run:
         # A shard that CI queued for an hour did not make the tests slower.
         duration=max(run.duration for run in shards),
         seed=shards[0].seed,
-        host=_joined(run.host for run in shards),
-        properties={
-            name: _joined(run.properties.get(name, "") for run in shards)
-            for name in dict.fromkeys(name for run in shards for name in run.properties)
-        },
+        host=joined(run.host for run in shards),
+        properties=joined_properties([run.properties for run in shards]),
         sources={path: text for run in shards for path, text in run.sources.items()},
         titles={path: title for run in shards for path, title in run.titles.items()},
         warnings=(
@@ -100,20 +97,7 @@ def _missing(present: set[int], count: int) -> str:
     return f"{subject} missing. Name the JSON results of every shard."
 
 
-def _joined(lists: Iterable[str]) -> str:
-    """The union of comma-separated lists, such as each shard's devices."""
-    return ", ".join(dict.fromkeys(item for each in lists for item in each.split(", ") if item))
-
-
 def _version_warnings(shards: list[Run]) -> Iterator[str]:
-    for package in _VERSIONS:
-        # A shard with no cases starts no worker, and so knows no torch.
-        known = {
-            str(n): run.properties[package] for n, run in enumerate(shards, 1) if package in run.properties
-        }
-        versions = group_by(known, known.__getitem__)
-        if len(versions) > 1:
-            where = "; ".join(
-                f"{version} in shard {listed(numbers)}" for version, numbers in versions.items()
-            )
-            yield f"The shards ran different versions of {package}: {where}."
+    for package, places in differing_versions({str(n): run.properties for n, run in enumerate(shards, 1)}):
+        where = "; ".join(f"{version} in shard {listed(numbers)}" for version, numbers in places.items())
+        yield f"The shards ran different versions of {package}: {where}."
