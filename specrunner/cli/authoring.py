@@ -132,10 +132,10 @@ def explain(
     ):
         _show(f"{key_help(subject)}\n")
         return
-    from specrunner.authoring.explanation import explained
+    from specrunner.authoring.explain import explanations
 
-    for number, job in enumerate(_valid_plan(subject, seed).jobs):
-        _show("\n" * bool(number) + explained(job))
+    for number, explanation in enumerate(explanations(_valid_plan(subject, seed))):
+        _show("\n" * bool(number) + explanation)
 
 
 def export(

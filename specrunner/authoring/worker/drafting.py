@@ -51,6 +51,8 @@ def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
     dotted = base.op.dotted
     if ending := steps.begin("import", DEFAULT_TIMEOUT):
         raise UsageError(f"Importing `{dotted}` {ending}.")
+    # Or only the first attempt would hear a warning from compiled code.
+    torch.set_warn_always(True)
     search = Search(steps, base, forms_of(_op_named(dotted)), answers)
     drafts = []
     for tried in itertools.islice(search.results(), _MOST_UNDECIDED):

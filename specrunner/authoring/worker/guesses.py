@@ -232,12 +232,14 @@ def _tensors(parameter: Parameter, form: Form, is_lead: bool) -> Iterator[Tensor
     if is_lead:
         spatial = re.search(r"([123])d$", form.name.lower())
         stated.sort(key=lambda shape: -len(shape) if len(shape) <= 4 else 0)
-        likely = [*stated[:2], *shapes.COMMON[:6], *shown, *shapes.COMMON[6:]]
+        wide = [shape for shape in stated[:2] if len(shape) > 1]
+        likely = [*wide, *shapes.COMMON[:6], *stated[:2], *shown, *shapes.COMMON[6:]]
         if spatial:
             likely.insert(0, shapes.BY_SPATIAL_AXES[spatial[1]])
     else:
         usual = next((each for pattern, each in _RELATIONS_BY_NAME if re.fullmatch(pattern, name)), ())
-        stated = [] if fill == "indices" and name == "target" else stated
+        if fill == "indices" and name == "target":
+            stated, usual = [], ("without channels",)
         likely = [*stated[:2], *usual, *shapes.RELATIONS, *shown, *shapes.COMMON[:8]]
     for shape in dict.fromkeys(likely):
         yield TensorGuess(shape, fill, not is_lead and is_data(parameter), 2 if is_list else 0)

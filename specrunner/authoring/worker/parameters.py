@@ -68,8 +68,10 @@ def forms_of(op: Any) -> list[Form]:
     is_class = inspect.isclass(op)
     name = getattr(op, "__name__", type(op).__name__)
     docstring = inspect.getdoc(op) or ""
+    summary = documentation.summary(docstring)
     if twin := re.search(r"See :class:`~?torch\.nn\.(\w+)`", docstring):
-        docstring += f"\n\n{inspect.getdoc(getattr(nn, twin[1], None))}"
+        more = inspect.getdoc(getattr(nn, twin[1], None)) or ""
+        docstring, summary = f"{docstring}\n\n{more}", documentation.summary(more)
     if (is_class and issubclass(op, nn.Module)) or isinstance(op, nn.Module):
         owner = op if is_class else type(op)
         built = constructor_parameters(op) if is_class else []
@@ -79,7 +81,7 @@ def forms_of(op: Any) -> list[Form]:
     else:
         built = []
         calls = [_documented(call, docstring, name.rpartition("_")[2], name) for call in _overloads(op)]
-    return [Form(name, documentation.summary(docstring), (*built, *call)) for call in calls]
+    return [Form(name, summary, (*built, *call)) for call in calls]
 
 
 def constructor_parameters(kind: type) -> list[Parameter]:
@@ -141,7 +143,7 @@ def _preference(parameters: Sequence[Parameter]) -> tuple[bool, int, int]:
     """Overloads on tensors come first, and among them the plainest."""
     required = [each for each in parameters if each.required]
     tensors = sum(each.kinds[:1] in (("tensor",), ("tensors",)) for each in required)
-    return not tensors, len(required) - tensors, -tensors
+    return not tensors, len(required), -tensors
 
 
 def _from_schema(schema: Any) -> list[Parameter]:

@@ -78,8 +78,8 @@ _SYMBOLS = (
     (r"b|bs|.*batch.*", 2),
     (r"i?h|height|h_.*", 6),
     (r"i?w|width|w_.*", 8),
-    (r"k[a-z]|k_.*", 3),
-    (r"i?[ltsmnk*]|.*len.*|seq.*|time|.*points|out.*", OTHER_WIDTH),
+    (r"m|k[a-z]|k_.*", 3),
+    (r"i?[ltsnk*]|.*len.*|seq.*|time|.*points|out.*", OTHER_WIDTH),
 )
 _BRACKETED = re.compile(r"[(\[]((?:[\w*.' ]+,)+[\w*.' ]*|[A-Z])[)\]]")
 _CROSSED = re.compile(r"(?<![\w*])(?:[A-Z*]|\d+)(?: ?x ?(?:[A-Z]|\d+))+\b")
