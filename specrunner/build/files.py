@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from torch import Tensor
 
 from specrunner.build.errors import BuildError, describe, listed, suggestion
 from specrunner.model.values import Stored
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def read_tensor(stored: Stored, folder: str) -> Tensor:
@@ -52,16 +55,29 @@ def _read(stored: Stored, folder: str) -> Any:
         )
     try:
         content = reader(path)
-    except pickle.UnpicklingError as error:
-        raise BuildError(
-            f"`{stored.path}` is damaged, or holds pickled objects, which are never loaded.",
-            "Save a tensor or a `state_dict()`, not a whole model.",
-        ) from error
+    except (MemoryError, PermissionError) as error:
+        raise BuildError(f"`{stored.path}` cannot be read: {describe(error)}") from error
     except Exception as error:
-        raise BuildError(
-            f"`{stored.path}` is not a whole {path.suffix} file of numbers: {describe(error)}"
-        ) from error
+        raise _unreadable(path, stored.path, error) from error
     return content if stored.key is None else _entry(content, stored.key, stored.path)
+
+
+def refuse_lfs_pointer(path: Path, shown: str) -> None:
+    """A checkout without Git LFS leaves a few lines of text in the place of each large file."""
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise BuildError(f"{shown} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+
+
+def _unreadable(path: Path, shown: str, error: Exception) -> BuildError:
+    refuse_lfs_pointer(path, f"`{shown}`")
+    # The libraries' own messages tell the reader how to load the file unsafely.
+    if isinstance(error, pickle.UnpicklingError) or re.search("allow_pickle|weights_only", str(error)):
+        return BuildError(
+            f"`{shown}` is damaged, or holds pickled objects or code, which are never loaded.",
+            "Save an array of numbers, a tensor or a `state_dict()`, not a whole model.",
+        )
+    return BuildError(f"`{shown}` is not a whole {path.suffix} file of numbers: {describe(error)}")
 
 
 def _entry(content: Any, key: str, path: str) -> Any:

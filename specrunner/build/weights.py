@@ -47,7 +47,7 @@ def move_off_constants(parameters: Mapping[str, Tensor], seed: int) -> None:
 
 
 def _load_file(module: nn.Module, state: dict[str, Tensor], path: str) -> None:
-    own = module.state_dict()
+    own = {name: entry for name, entry in module.state_dict().items() if isinstance(entry, Tensor)}
     # safetensors keeps one name for weights that are tied.
     loaded = {own[name].data_ptr() for name in state if name in own}
     missing = [name for name, tensor in own.items() if name not in state and tensor.data_ptr() not in loaded]
@@ -58,7 +58,9 @@ def _load_file(module: nn.Module, state: dict[str, Tensor], path: str) -> None:
             for label, names in (("lacks", missing), ("holds the unknown", foreign))
             if names
         ]
-        raise BuildError(f"`{path}` does not fit the module: it {' and '.join(problems)}.")
+        wrapped = bool(foreign) and all(name.removeprefix("module.") in own for name in foreign)
+        hint = ["It was saved from a parallel wrapper. Save `wrapper.module.state_dict()`."] * wrapped
+        raise BuildError(f"`{path}` does not fit the module: it {' and '.join(problems)}.", *hint)
     with spec_code(f"Loading `{path}` into the module"):
         for name, tensor in state.items():
             _assign(own[name], tensor, name)

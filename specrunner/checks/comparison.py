@@ -43,15 +43,18 @@ class Comparison:
     mismatches: list[Mismatch] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def add(self, name: str, actual: Any, expected: Any, subject: str = "") -> None:
-        """Compares two values of the same structure. `subject` words `name`, as in `The gradient for {}`."""
+    def add(self, name: str, actual: Any, expected: Any, subject: str = "", prefix: str = "") -> None:
+        """Compares two values of the same structure.
+
+        `subject` words `name`, as in `The gradient for {}`, and `prefix` leads it in an entry: `grad.x[0]`.
+        """
         actual_parts, expected_parts = children(actual, name), children(expected, name)
         if actual_parts is not None and expected_parts is not None:
-            self._add_parts(name, actual_parts, expected_parts, subject)
+            self._add_parts(name, actual_parts, expected_parts, subject, prefix)
             return
         actual_entries, expected_entries = as_entries(actual), as_entries(expected)
         if actual_entries is not None and expected_entries is not None:
-            self._add_tensors(name, actual_entries, expected_entries, subject)
+            self._add_tensors(name, actual_entries, expected_entries, subject, prefix)
         elif actual is not None or expected is not None:
             self._add_objects(name, actual, expected, subject)
 
@@ -82,7 +85,7 @@ class Comparison:
             yield f"All of them would pass with `atol: {_rounded_up(atol)}`."
 
     def _add_parts(
-        self, name: str, actual: Mapping[str, Any], expected: Mapping[str, Any], subject: str
+        self, name: str, actual: Mapping[str, Any], expected: Mapping[str, Any], subject: str, prefix: str
     ) -> None:
         if missing := [part for part in expected if part not in actual]:
             self.differ(name, subject, f"lacks `{missing[0]}`, which {self.other} has")
@@ -90,7 +93,7 @@ class Comparison:
             self.differ(name, subject, f"has `{extra[0]}`, which {self.other} lacks")
         else:
             for part, value in actual.items():
-                self.add(part, value, expected[part], subject)
+                self.add(part, value, expected[part], subject, prefix)
 
     def _add_objects(self, name: str, actual: Any, expected: Any, subject: str) -> None:
         comparable = as_entries(actual) is None and as_entries(expected) is None
@@ -102,7 +105,7 @@ class Comparison:
         if not equal:
             self.differ(name, subject, f"is {_brief(actual)}, but {self.other} is {_brief(expected)}")
 
-    def _add_tensors(self, name: str, actual: Tensor, expected: Tensor, subject: str) -> None:
+    def _add_tensors(self, name: str, actual: Tensor, expected: Tensor, subject: str, prefix: str) -> None:
         if actual.shape != expected.shape:
             problem = f"has shape {list(actual.shape)}, but {self.other} has shape {list(expected.shape)}"
             self.differ(name, subject, problem)
@@ -117,15 +120,18 @@ class Comparison:
             return
         worst = int(excess.reshape(-1).argmax())
         got, wanted = entry_at(actual, worst, 12), entry_at(expected, worst, 12)
+        if got == wanted:
+            got, wanted = entry_at(actual, worst, 17), entry_at(expected, worst, 17)
+        entry = prefix + name + position(worst, actual.shape)
         atol, rtol = _passing(distance[wrong], widened(expected)[wrong].abs(), bounds)
         where = count_of(count, actual.numel())
         self.differ(
             name,
             subject,
-            f"is NaN, as {self.other} is, and NaN equals nothing: it differs in {where}"
+            f"differs from {self.other} in {where}: both hold NaN, which equals nothing"
             if "nan" in got and "nan" in wanted
             else f"differs from {self.other} in {where}",
-            f"Worst entry: {name}{position(worst, actual.shape)} is {got}, and {self.other} is {wanted}.",
+            f"Worst entry: {entry} is {got}, and {self.other} is {wanted}.",
             _advice(atol, rtol, bounds),
             passing_atol=atol,
         )
@@ -179,7 +185,7 @@ def _advice(atol: float, rtol: float, bounds: Bounds) -> str:
 
 def _rounded_up(number: float) -> str:
     # Two digits round down by at most 5%.
-    return f"{number * 1.051:.2g}"
+    return f"{float(f'{number * 1.051:.2g}'):g}"
 
 
 def _brief(value: Any) -> str:

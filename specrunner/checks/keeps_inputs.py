@@ -33,7 +33,9 @@ def check(trial: Trial) -> Verdict:
         incoming = random_gradients(subject, outputs)
         sent = _contents(incoming)
         send_back(subject, outputs, incoming)
-        _compare(comparison, incoming, sent, "The backward changed the incoming gradient of {}, which")
+        _compare(
+            comparison, incoming, sent, "The backward changed the incoming gradient of {}, which", "grad."
+        )
         _compare(comparison, _contents(arguments.named), before, "The backward changed the input {}, which")
     if comparison.mismatches:
         return comparison.verdict()
@@ -56,9 +58,11 @@ def _contents(named: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _compare(comparison: Comparison, now: Mapping[str, Any], before: Mapping[str, Any], subject: str) -> None:
+def _compare(
+    comparison: Comparison, now: Mapping[str, Any], before: Mapping[str, Any], subject: str, prefix: str = ""
+) -> None:
     for name in {**before, **now}:
         if name in before and name in now:
-            comparison.add(name, now[name], before[name], subject)
+            comparison.add(name, now[name], before[name], subject, prefix)
         else:
             comparison.differ(name, subject, "is gone" if name in before else "is new")

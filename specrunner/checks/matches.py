@@ -49,6 +49,10 @@ def check(trial: Trial) -> Verdict:
     subject.move_off_constants()
     with _blame(settings):
         reference = build_reference(trial, setup, device)
+    if settings.keys() & {"op", *_VARIATIONS} == {"dtype"} and _dtypes(subject) == _dtypes(reference):
+        raise BuildError(
+            f"`dtype: {setup.dtype}` has no effect: every input is whole or names its own dtype."
+        )
     share_weights(subject, reference)
     shared = share_arguments(subject, reference, settings.get("options", ())) | set(subject.parameters())
     if "layout" in settings:
@@ -71,7 +75,7 @@ def check(trial: Trial) -> Verdict:
     if settings.get("gradients") and not actual.gradients:
         raise BuildError("`gradients: true` has no effect, since no input or parameter has a gradient.")
     notes = () if "dtype" in settings else _other_dtypes(actual.output, expected.output)
-    return comparison.verdict(notes=notes)
+    return comparison.verdict(*_what_the_reference_is(settings), notes=notes)
 
 
 def _reference_device(trial: Trial) -> torch.device | None:
@@ -195,6 +199,20 @@ def _other_dtypes(actual: Any, expected: Any) -> Iterator[str]:
     for name, tensor in tensors_in(actual, "output").items():
         if name in theirs and (other := theirs[name].dtype) is not tensor.dtype:
             yield f"`{name}` is {name_of(tensor.dtype)}, and that of the reference is {name_of(other)}."
+
+
+def _dtypes(subject: Subject) -> list[torch.dtype]:
+    return [tensor.dtype for tensor in (subject.tensors() | subject.buffers()).values()]
+
+
+def _what_the_reference_is(settings: Mapping[str, Any]) -> Iterator[str]:
+    """Without `op`, the fault may well be on the reference's side."""
+    if "op" not in settings:
+        others = _written(settings, tuple(key for key in _VARIATIONS if key != "compile"))
+        ways = ["compiled"] * ("compile" in settings) + [f"with another {others}"] * bool(others)
+        yield f"The reference is the same op, {' and '.join(ways)}."
+    if settings.get("layout") == "noncontiguous":
+        yield "The gaps between its entries hold NaN, which code that ignores strides will read."
 
 
 def _written(settings: Mapping[str, Any], keys: tuple[str, ...]) -> str:

@@ -60,7 +60,7 @@ def compare_gradients(
             advice = "To compare outputs only, write `gradients: false`."
             comparison.differ(name, _GRADIENT, f"is not zero, but {comparison.other} has none", advice)
         else:
-            comparison.add(name, own, other, _GRADIENT)
+            comparison.add(name, own, other, _GRADIENT, "grad.")
     return [f"The gradient is all zero on both sides for {listed(zero)}."] if zero else []
 
 

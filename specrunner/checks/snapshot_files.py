@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 
 from specrunner.build.errors import BuildError, describe, spec_code
+from specrunner.build.files import refuse_lfs_pointer
 from specrunner.model.cases import CaseInfo
 
 FORMAT = 1
@@ -103,10 +104,11 @@ def write(path: Path, snapshot: Snapshot) -> None:
 
 def read(path: Path, case: str) -> Snapshot:
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = _header(path, (file.metadata() or {}).get(_KEY))
-            # Copies, so that nothing keeps the file mapped while it is replaced.
-            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+        refuse_lfs_pointer(path, "The snapshot file")
+        # In one go: `safe_open` opens a file twice, and another run may replace it in between.
+        content = path.read_bytes()
+        tensors = safetensors.torch.load(content)
+        header = _header(path, content)
         tensors |= {name: torch.view_as_complex(tensors[name]) for name in header["complex"]}
     except OSError as error:
         raise BuildError(
@@ -116,14 +118,16 @@ def read(path: Path, case: str) -> Snapshot:
         raise _unreadable(path, f"is damaged, or is no safetensors file: {describe(error)}") from error
     if header["case"] != case:
         raise _unreadable(path, f"was recorded for another case, {header['case']}")
-    results = tensors | header["others"]
+    results = dict(sorted((tensors | header["others"]).items()))
     return Snapshot(case, results, bool(header["gradients"]), header["inputs"], header["weights"])
 
 
-def _header(path: Path, text: str | None) -> dict[str, Any]:
+def _header(path: Path, content: bytes) -> dict[str, Any]:
     from jsonschema import Draft202012Validator
 
-    header = json.loads(text or "null")
+    length = int.from_bytes(content[:8], "little")
+    metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
+    header = json.loads(metadata.get(_KEY, "null"))
     if not isinstance(header, dict) or not isinstance(header.get("format"), int):
         raise _unreadable(path, "was not written by specrunner")
     if header["format"] > FORMAT:

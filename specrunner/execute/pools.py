@@ -102,7 +102,7 @@ def gather(verdicts: Sequence[Verdict], devices: Counter[str]) -> Verdict:
     causes = [{"cause": cause, "samples": numbers} for cause, numbers in lost.items()]
     pool = {"samples": len(verdicts), "succeeded": succeeded, "devices": dict(devices), "lost": causes}
     if not lost:
-        data = {**verdicts[0].data, "pool": pool}
+        data = {**verdicts[0].data, **_largest_figures(verdicts), "pool": pool}
         return Verdict(Status.PASSED, f"{headline} ({spread}).", data=data, notes=notes)
     # An error outranks a failure, so that `known_failure` never hides a crash.
     order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
@@ -113,3 +113,10 @@ def gather(verdicts: Sequence[Verdict], devices: Counter[str]) -> Verdict:
     details = (*lines, *([f"Samples run: {spread}."] if spread else []), *worst.details)
     headline = f"{headline}. Sample {number}: {worst.headline}"
     return Verdict(worst.status, headline, details, worst.kind, {**worst.data, "pool": pool}, notes)
+
+
+def _largest_figures(verdicts: Sequence[Verdict]) -> dict[str, dict[str, float]]:
+    """A budget binds every sample, so each figure is that of the sample which came closest to it."""
+    measured = [verdict.data["figures"] for verdict in verdicts if "figures" in verdict.data]
+    largest = {label: max(each.get(label, 0) for each in measured) for one in measured[:1] for label in one}
+    return {"figures": largest} if largest else {}
