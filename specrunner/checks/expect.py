@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from specrunner.build.errors import BuildError, suggestion
+from specrunner.build.errors import BuildError, op_code, suggestion
 from specrunner.build.nested import map_tensors, tensors_in
 from specrunner.build.subject import Subject
 from specrunner.checks.backward import differentiable_outputs, send_back
@@ -17,6 +17,8 @@ from specrunner.checks.expectations import judge_expectations
 from specrunner.checks.trial import Trial
 from specrunner.model.results import Verdict
 from specrunner.model.values import Computed
+from specrunner.parallel.rank import Rank
+from specrunner.parallel.roles import BaseWitness
 
 
 class Gradients:
@@ -58,18 +60,40 @@ def check(trial: Trial) -> Verdict:
     before = subject.arguments.copies().named if "equals" in trial.settings else {}
     output = subject.forward(subject.arguments)
     results = {"output": output, "model": subject.model}
-    if mentions_gradients(trial.settings):
+    if _mentions("grad", trial.settings):
         results["grad"] = Gradients(subject.arguments.named, _gradients_of_sum(subject, output))
     return judge_expectations(
         trial.check, subject.values, subject.arguments.named | results, before | results
     )
 
 
-def mentions_gradients(settings: Mapping[str, Any]) -> bool:
-    """Whether a formula has `grad`, or an attribute such as `x.grad`, which also needs a backward."""
+class Witness(BaseWitness):
+    """Sees the module after training, and the inputs, output, loss and gradients of the last step."""
+
+    def report(self, rank: Rank) -> Verdict:
+        training, settings = rank.shared, self.trial.settings
+        subject, last, parallel = training.subject, training.last, self.trial.setup.parallel
+        assert last is not None
+        known = {"rank": rank.seat.rank, "world_size": parallel.world_size if parallel else 1}
+        results = {"output": training.output, "model": subject.model, "loss": training.loss}
+        if self.trial.setup.mode == "data_parallel":
+            results["replica"] = training.mode.replicas()[-1]
+        with training.mode.unwrapped():
+            if not training.has_output and ("of" not in settings or _mentions("output", settings)):
+                with op_code("forward"):
+                    results["output"] = subject.invoke(last.copies())
+            tensors = last.drawn.tensors() | subject.parameters()
+            gradients = {name: each.grad for name, each in tensors.items() if each.requires_grad}
+            results["grad"] = Gradients(last.drawn.named, gradients)
+            after, before = (known | each.named | results for each in (training.arguments, last.drawn))
+            return judge_expectations(self.trial.check, subject.values, after, before)
+
+
+def _mentions(word: str, settings: Mapping[str, Any]) -> bool:
+    """An attribute counts too: `x.grad` needs a backward, as `grad.x` does."""
     equals = settings.get("equals")
     formulas = (settings.get("of"), equals.formula if isinstance(equals, Computed) else None)
-    return any(formula and re.search(r"\bgrad\b", formula.code) for formula in formulas)
+    return any(formula and re.search(rf"\b{word}\b", formula.code) for formula in formulas)
 
 
 def _gradients_of_sum(subject: Subject, output: Any) -> dict[str, Tensor | None]:

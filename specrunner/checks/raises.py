@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from specrunner.build.errors import OpRaised, describe, stack
 from specrunner.checks.backward import random_backward
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import failed, is_out_of_memory, passed
-from specrunner.model.results import Verdict
+from specrunner.model.results import Status, Verdict
+from specrunner.model.trainings import Failure
+from specrunner.parallel.failures import type_names
+from specrunner.parallel.roles import BaseJudge
 
 
 def check(trial: Trial) -> Verdict:
@@ -24,12 +27,25 @@ def check(trial: Trial) -> Verdict:
             raise
         headline = f"Expected {expectation(trial.settings)}, but the {raised.stage} raised {describe(error)}"
         return failed(headline, *stack(error), kind="WrongException")
-    return failed(f"Expected {expectation(trial.settings)}, but nothing was raised.", kind="NothingRaised")
+    return _nothing_raised(trial.settings)
 
 
-def type_names(error: BaseException) -> list[str]:
-    """The exception's class and its bases. Names are enough, and spare the author an import path."""
-    return [kind.__name__ for kind in type(error).__mro__ if issubclass(kind, BaseException)]
+class Judge(BaseJudge):
+    def verdict(self, findings: Sequence[Any]) -> Verdict:
+        return _nothing_raised(self.trial.settings)
+
+    def verdict_on(self, failure: Failure) -> Verdict:
+        settings, verdict = self.trial.settings, failure.verdict
+        if failure.type_names and is_expected(settings, failure.type_names, failure.message):
+            return passed(verdict.headline)
+        if not failure.type_names or verdict.status is not Status.FAILED:
+            return verdict
+        headline = f"Expected {expectation(settings)}. {verdict.headline}"
+        return failed(headline, *verdict.details, kind="WrongException")
+
+
+def _nothing_raised(settings: Mapping[str, Any]) -> Verdict:
+    return failed(f"Expected {expectation(settings)}, but nothing was raised.", kind="NothingRaised")
 
 
 def is_expected(settings: Mapping[str, Any], names: Collection[str], message: str) -> bool:

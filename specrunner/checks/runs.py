@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torch import Tensor
-
 from specrunner.build.dtypes import is_inexact
 from specrunner.build.errors import BuildError
 from specrunner.build.nested import leaves, tensors_in
@@ -15,14 +13,19 @@ from specrunner.checks.entries import not_finite
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import failed, passed
 from specrunner.model.results import Verdict
+from specrunner.parallel.failures import placed
+from specrunner.parallel.rank import Rank, gradients_of, state_of
+from specrunner.parallel.roles import BaseWitness
+from specrunner.parallel.training import Training
+
+_GRADIENT = "The gradient for `{}`"
 
 
 def check(trial: Trial) -> Verdict:
     subject = trial.subject()
     output = subject.forward()
-    for name, leaf in leaves(output, "output"):
-        if where := not_finite(name, leaf):
-            return failed(f"`{name}` is not finite in {where}.", kind="NotFinite")
+    if problem := _first_not_finite("`{}`", dict(leaves(output, "output"))):
+        return problem
     if not trial.settings.get("backward", True):
         return passed()
     gradients = random_backward(subject, output)
@@ -32,16 +35,67 @@ def check(trial: Trial) -> Verdict:
             "If the op is not meant to have a gradient, write `runs: {backward: false}`.",
             kind="NoGradient",
         )
-    for name, gradient in gradients.items():
-        if where := not_finite(f"grad.{name}", gradient):
-            return failed(f"The gradient for `{name}` is not finite in {where}.", kind="NotFinite")
+    if problem := _first_not_finite(_GRADIENT, gradients, "grad."):
+        return problem
     if trial.settings.get("every_parameter"):
         trainable = [name for name, parameter in subject.parameters().items() if parameter.requires_grad]
         return judge_every_parameter(trainable, gradients)
     return passed()
 
 
-def judge_every_parameter(trainable: Iterable[str], gradients: Mapping[str, Tensor | None]) -> Verdict:
+class Witness(BaseWitness):
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self.shares_training = trial.settings.get("backward", True)
+        self._problem: Verdict | None = None
+        self._reached: dict[str, bool] = {}
+
+    def watch(self, training: Training, number: int) -> None:
+        gradients = {name: training.mode.whole(each) for name, each in gradients_of(training).items()}
+        parameters = state_of(training, frozenset({"parameters"}))["parameters"]
+        self._reached |= dict.fromkeys(gradients, True)
+        results = dict(leaves(training.output, "output"))
+        if training.last and training.last.size:
+            results["loss"] = training.loss
+        self._problem = self._problem or _in_step(
+            number,
+            _first_not_finite("`{}`", results)
+            or _first_not_finite(_GRADIENT, gradients, "grad.")
+            or _first_not_finite("The parameter `{}`", parameters),
+        )
+
+    def report(self, rank: Rank) -> Verdict:
+        if not self.shares_training:
+            return _forwards_only(rank)
+        if self._problem:
+            return self._problem
+        updater = rank.shared.updater
+        if self.trial.settings.get("every_parameter") or (updater and not self._reached):
+            return judge_every_parameter(updater.parameters if updater else (), self._reached)
+        return passed()
+
+
+def _forwards_only(rank: Rank) -> Verdict:
+    training, problem = rank.start(), None
+    for number in range(1, rank.steps + 1):
+        for part in rank.begin_step(training, number):
+            outputs = dict(leaves(training.predict(part), "output"))
+            problem = problem or _in_step(number, _first_not_finite("`{}`", outputs))
+    return problem or passed(notes=training.mode.notes)
+
+
+def _in_step(number: int, problem: Verdict | None) -> Verdict | None:
+    return problem and placed(problem, f"In step {number}")
+
+
+def _first_not_finite(subject: str, values: Mapping[str, Any], prefix: str = "") -> Verdict | None:
+    for name, value in values.items():
+        if where := not_finite(prefix + name, value):
+            return failed(f"{subject.format(name)} is not finite in {where}.", kind="NotFinite")
+    return None
+
+
+def judge_every_parameter(trainable: Iterable[str], gradients: Mapping[str, object]) -> Verdict:
     names = list(trainable)
     if not names:
         raise BuildError("`every_parameter` has nothing to check: the op has no trainable parameter.")

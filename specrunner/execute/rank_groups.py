@@ -1,11 +1,139 @@
-"""Jobs that run on one fresh process for each rank."""
+"""Jobs that run on one fresh process for each rank, with one more as their referee.
+
+Ranks are never reused: after a failure, one case's collective could be paired with the next one's.
+"""
 
 from __future__ import annotations
 
-from specrunner.execute.context import Context
-from specrunner.execute.engine import EngineFailed
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from specrunner.execute.child import Child
+from specrunner.execute.context import Context, verdict_for_failed_start
+from specrunner.execute.ledger import Attempt, Ledger
+from specrunner.execute.messages import Start, Task
+from specrunner.execute.rank_messages import Assignment, Rendezvous, Seating
+from specrunner.execute.rank_supervisor import Member, Supervisor
+from specrunner.execute.scheduler import Demand
+from specrunner.execute.servers import CannotStart, Servers
+from specrunner.execute.singles import needs_device_alone, replicas_of, settle
 from specrunner.model.cases import Job
+from specrunner.model.results import Status, Verdict
+from specrunner.model.setups import Setup
+from specrunner.model.trainings import Draws
+
+RANK_ENTRY = "specrunner.execute.worker.rank:serve"
+REFEREE_ENTRY = "specrunner.execute.worker.rank_referee:serve"
+_SECONDS_TO_END = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Fresh processes that wait for their first message."""
+
+    ranks: Sequence[Member]
+    referee: Member
+    devices: Sequence[str]
+    """Each rank's, as its own host names it."""
+    own_gpus: bool
+    """Whether each rank has a GPU to itself."""
+    rendezvous: Rendezvous
+    threads: int
+
+
+Launcher: TypeAlias = Callable[[Task], AbstractAsyncContextManager[Group]]
 
 
 async def run_rank_group(context: Context, job: Job) -> None:
-    raise EngineFailed(f"`mode: {job.setup.mode}` is not built yet.")
+    await run_on(lambda task: _local_group(context, task), context.ledger, job)
+
+
+async def run_on(launch: Launcher, ledger: Ledger, job: Job) -> None:
+    task: Task | None = Task(job.setup, job.cases, "train")
+    while task:
+        try:
+            verdicts, attempt = await _all_draws(launch, task)
+        except CannotStart as error:
+            verdicts, attempt = [verdict_for_failed_start(job.setup, error)] * len(task.cases), Attempt()
+        task = settle(ledger, task, verdicts, attempt)
+
+
+@asynccontextmanager
+async def fresh_children(
+    servers: Servers, setup: Setup, roles: Sequence[tuple[str, str]]
+) -> AsyncIterator[list[Child]]:
+    """One for each entry and device. They have all ended when the block has."""
+    children: dict[int, Child] = {}
+
+    async def start(index: int, entry: str, device: str) -> None:
+        children[index] = await servers.start(
+            setup.env, Start(entry, setup.import_paths, device), training=True
+        )
+
+    try:
+        try:
+            async with asyncio.TaskGroup() as starts:
+                for index, role in enumerate(roles):
+                    starts.create_task(start(index, *role))
+        except* CannotStart as errors:
+            raise errors.exceptions[0] from None
+        yield [children[index] for index in range(len(roles))]
+    finally:
+        for child in children.values():
+            child.kill()
+    await asyncio.wait([child.exited for child in children.values()], timeout=_SECONDS_TO_END)
+
+
+async def _all_draws(launch: Launcher, task: Task) -> tuple[list[Verdict], Attempt]:
+    draws, attempts = Draws(len(task.cases), task.setup.repeat), []
+    for draw, positions in draws:
+        chosen = replace(task, cases=tuple(task.cases[position] for position in positions))
+        async with launch(chosen) as group:
+            verdicts, attempt = await _train(group, chosen, draw)
+        draws.settle(positions, verdicts)
+        attempts.append(attempt)
+    duration = sum(attempt.duration for attempt in attempts)
+    return draws.verdicts, replace(attempts[-1], started=attempts[0].started, duration=duration)
+
+
+async def _train(group: Group, task: Task, draw: int) -> tuple[Sequence[Verdict | None], Attempt]:
+    backend = _backend(task.setup, group)
+    if isinstance(backend, Verdict):
+        return [backend] * len(task.cases), Attempt()
+    started, clock = time.time(), time.monotonic()
+    assignment = Assignment(task.setup, task.cases, draw, group.devices[0], group.threads)
+    for rank, (member, device) in enumerate(zip(group.ranks, group.devices, strict=True)):
+        await member.send(Seating(replace(assignment, device=device), rank, backend, group.rendezvous))
+    supervisor = Supervisor(assignment, group.ranks, group.referee)
+    verdicts = await supervisor.verdicts()
+    devices, pids = tuple(dict.fromkeys(group.devices)), tuple(member.pid for member in group.ranks)
+    return verdicts, Attempt(started, time.monotonic() - clock, devices, pids, *supervisor.output())
+
+
+def _backend(setup: Setup, group: Group) -> str | Verdict:
+    assert setup.parallel is not None
+    nccl_fits = setup.device_kind == "cuda" and group.own_gpus
+    if setup.parallel.backend == "auto":
+        return "nccl" if nccl_fits else "gloo"
+    if setup.parallel.backend == "nccl" and not nccl_fits:
+        return Verdict(Status.SKIPPED, "Needs a CUDA GPU for each rank, since the test has `backend: nccl`.")
+    return setup.parallel.backend
+
+
+@asynccontextmanager
+async def _local_group(context: Context, task: Task) -> AsyncIterator[Group]:
+    size = replicas_of(task.setup)
+    demand = Demand(task.setup.device, size, size, alone=needs_device_alone(task.cases))
+    threads = max(1, min(context.threads, context.cores // size))
+    async with context.slots.hold(demand, task.cases[0].info.order) as devices:
+        roles = [*((RANK_ENTRY, device) for device in devices), (REFEREE_ENTRY, devices[0])]
+        with tempfile.TemporaryDirectory(dir=context.scratch, ignore_cleanup_errors=True) as folder:
+            async with fresh_children(context.servers, task.setup, roles) as (*ranks, referee):
+                rendezvous = Rendezvous(str(Path(folder, "store")))
+                yield Group(ranks, referee, devices, len(set(devices)) == size, rendezvous, threads)

@@ -1,0 +1,61 @@
+"""`placement`: every tensor of a replica is on that replica's device."""
+
+from __future__ import annotations
+
+import itertools
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from specrunner.build.errors import BuildError, listed
+from specrunner.checks.trial import Trial
+from specrunner.checks.verdicts import failed, passed, skipped
+from specrunner.model.results import Verdict
+from specrunner.parallel.rank import Rank
+from specrunner.parallel.replicas import plain_attributes
+from specrunner.parallel.roles import BaseJudge, BaseWitness
+
+Strays = dict[str, str]
+"""The device of each tensor that is on the wrong one."""
+Finding = tuple[str, str, Strays]
+"""A replica's host, its device and its strays."""
+
+
+class Witness(BaseWitness):
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self.shares_training = trial.device.type != "cpu"
+
+    def report(self, rank: Rank) -> list[Finding]:
+        if not self.shares_training:
+            return [("", "cpu", {})]
+        if not isinstance(rank.shared.subject.model, nn.Module):
+            raise BuildError("`placement` has nothing to check, since the op is not a module.")
+        replicas = zip(rank.seat.devices, rank.shared.mode.replicas(), strict=False)
+        return [(socket.gethostname(), str(device), strays(replica, device)) for device, replica in replicas]
+
+
+class Judge(BaseJudge):
+    def verdict(self, findings: Sequence[Any]) -> Verdict:
+        replicas: list[Finding] = list(itertools.chain(*findings))
+        places = {(host, device) for host, device, _ in replicas}
+        if self.trial.device.type == "cpu" or len(places) == 1 < len(replicas):
+            return skipped(f"The replicas share {replicas[0][1]}, so no tensor can be on another's device.")
+        for number, (_, device, found) in enumerate(replicas):
+            if found:
+                return failed(
+                    f"Replica {number} is on {device}, but has {listed(found)} on {next(iter(found.values()))}.",
+                    "Only parameters and buffers follow a module to its device: register it as a buffer.",
+                    kind="WrongDevice",
+                )
+        return passed()
+
+
+def strays(replica: nn.Module, device: torch.device) -> Strays:
+    values = itertools.chain(replica.named_parameters(), replica.named_buffers(), plain_attributes(replica))
+    return {
+        name: str(each.device) for name, each in values if isinstance(each, Tensor) and each.device != device
+    }

@@ -1,0 +1,80 @@
+"""`ranks_agree`: parameters and optimizer state are the same on all ranks after each synchronisation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from specrunner.checks.comparison import Comparison
+from specrunner.checks.entries import not_finite
+from specrunner.checks.tolerances import bounds_for
+from specrunner.checks.trial import Trial
+from specrunner.checks.verdicts import failed, passed
+from specrunner.model.results import Verdict
+from specrunner.parallel.failures import placed
+from specrunner.parallel.modes import mode_named
+from specrunner.parallel.records import Kind, Step
+from specrunner.parallel.roles import BaseJudge, BaseWitness, on_rank
+
+_SUBJECTS: dict[Kind, str] = {
+    "parameters": "The parameter {}",
+    "optimizer": "The optimizer's {}",
+    "buffers": "The buffer {}",
+}
+_STATE_FROM_A_SLICE = (
+    "State that is computed from one rank's slice must be reduced over the ranks, or broadcast."
+)
+
+
+class Witness(BaseWitness):
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self.records = frozenset(_kinds(trial))
+
+
+class Judge(BaseJudge):
+    _verdict: Verdict | None = None
+
+    def see(self, ranks: Sequence[Step]) -> None:
+        if self._verdict is None and ranks[0].synchronised:
+            self._verdict = self._divergence(ranks[0]) or self._disagreement(ranks)
+
+    def verdict(self, findings: Sequence[Any]) -> Verdict:
+        mode = mode_named(self.trial.setup.mode)
+        notes = {
+            "There is only one rank.": len(findings) == 1,
+            "Each rank's optimizer has state of its own in this mode, which was left out.": mode.local_steps,
+            "Each shard lives on one rank, so only what is not sharded could differ.": mode.sharded,
+        }
+        return self._verdict or passed(notes=tuple(note for note, applies in notes.items() if applies))
+
+    def _divergence(self, step: Step) -> Verdict | None:
+        for name, parameter in step.state["parameters"].items():
+            if bool(parameter.isnan().any()):
+                headline = f"The parameter `{name}` is not finite in {not_finite(name, parameter)}."
+                verdict = failed(headline, "NaN agrees with nothing.", kind="NotFinite")
+                return placed(verdict, on_rank(self.trial, 0, step.number))
+        return None
+
+    def _disagreement(self, ranks: Sequence[Step]) -> Verdict | None:
+        bounds = functools.partial(bounds_for, self.trial.check, self.trial.setup.dtype)
+        for kind in _kinds(self.trial):
+            first = ranks[0].state[kind]
+            for rank, step in enumerate(ranks):
+                found = Comparison(bounds, "rank 0's", nan_equals_nan=True)
+                for name in first | step.state[kind]:
+                    if (own := step.state[kind].get(name)) is not first.get(name):
+                        found.add(name, own, first.get(name), _SUBJECTS[kind])
+                if found.mismatches:
+                    return placed(found.verdict(_STATE_FROM_A_SLICE), on_rank(self.trial, rank, step.number))
+        return None
+
+
+def _kinds(trial: Trial) -> list[Kind]:
+    wanted = {
+        "parameters": True,
+        "optimizer": not mode_named(trial.setup.mode).local_steps,
+        "buffers": trial.settings.get("buffers", False),
+    }
+    return [kind for kind in _SUBJECTS if wanted[kind]]

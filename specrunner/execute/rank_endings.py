@@ -1,0 +1,117 @@
+"""Who is to blame when a rank group stops: the first cause, and never the peers that it dragged down."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from specrunner.execute.child import ChildDied
+from specrunner.execute.endings import crashed, stack_details
+from specrunner.execute.rank_messages import Arrived, Raised
+from specrunner.model.results import Status, Verdict
+from specrunner.model.setups import Parallel
+from specrunner.model.trainings import BARRIER_TIMEOUT, Failure, ranks_named
+
+_GLOO_MISMATCH = "gloo::EnforceNotMet"
+_IN_A_COLLECTIVE = re.compile(r'  File ".*/torch/(distributed/|nn/parallel/distributed\.py)')
+_IN_BACKWARD = re.compile(r'  File ".*/torch/autograd/graph\.py", line \d+ in _engine_run_backward')
+_SAME_ORDER = "Every rank must enter the same collectives in the same order. Look for one inside an `if`."
+
+
+@dataclass(frozen=True, slots=True)
+class RankState:
+    news: Arrived | Raised | ChildDied | None
+    """What the rank has said since the last barrier."""
+    stack: str
+    stderr: str
+
+
+def blame(ranks: Sequence[RankState], parallel: Parallel, passed: str) -> Failure:
+    """`passed` is the last barrier that all ranks got through."""
+    since = f"The last barrier that all ranks passed is the one {passed}." if passed else ""
+    dead = {rank: each.news for rank, each in enumerate(ranks) if isinstance(each.news, ChildDied)}
+    raised = {rank: each.news for rank, each in enumerate(ranks) if isinstance(each.news, Raised)}
+    own = [rank for rank, news in raised.items() if not news.in_collective]
+    if crashes := [rank for rank in dead if _GLOO_MISMATCH not in ranks[rank].stderr]:
+        rank = crashes[0]
+        verdict = crashed(dead[rank].code, ranks[rank].stack, f"Rank {rank}")
+        return Failure(_with(verdict, _fault(parallel, [rank], "crash"), since, *stacks(ranks, but=[rank])))
+    if own:
+        failure = raised[own[0]].failure
+        alike = [rank for rank in own[1:] if raised[rank].failure.message == failure.message]
+        if failure.verdict.status is not Status.FAILED:
+            return failure
+        also = f"The same happened on {ranks_named(alike)}." if alike else ""
+        verdict = _with(failure.verdict, also, *stacks(ranks, but=[own[0], *alike]))
+        return dataclasses.replace(failure, verdict=verdict)
+    if dead:
+        headline = f"The ranks are in different collectives, which gloo found on {ranks_named(list(dead))}."
+        return _barrier_timeout(headline, _SAME_ORDER, since, *stacks(ranks))
+    return _stall(ranks, raised, parallel, since)
+
+
+def stacks(ranks: Sequence[RankState], but: Sequence[int] = ()) -> list[str]:
+    """A paragraph for each set of ranks that are in the same place."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for rank, each in enumerate(ranks):
+        if rank in but:
+            continue
+        if isinstance(each.news, Arrived):
+            places[f": at the barrier {each.news.place}."].append(rank)
+        else:
+            places[next(iter(stack_details("", each.stack)), ": left no stack.")].append(rank)
+    return [ranks_named(numbers).capitalize() + place for place, numbers in places.items()]
+
+
+def _stall(
+    ranks: Sequence[RankState], raised: Mapping[int, Raised], parallel: Parallel, since: str
+) -> Failure:
+    within = f"within {parallel.barrier_timeout:g} s"
+    arrived = {rank: each.news.place for rank, each in enumerate(ranks) if isinstance(each.news, Arrived)}
+    barrier = f"the barrier {next(iter(arrived.values()), '')}"
+    silent = [rank for rank, each in enumerate(ranks) if each.news is None]
+    busy = [rank for rank in silent if not _IN_A_COLLECTIVE.match(_innermost(ranks[rank].stack))]
+    # A backward that is in no Python code most often waits for the other ranks' gradients.
+    late = [rank for rank in busy if not _IN_BACKWARD.match(_innermost(ranks[rank].stack))]
+    if late := late or (busy if len(busy) == len(silent) and not (arrived and raised) else []):
+        missed = f"reach {barrier}" if arrived else "join a collective that the others were in"
+        headline = f"{BARRIER_TIMEOUT}: {ranks_named(late)} did not {missed} {within}."
+        advice = _fault(parallel, late, "hang", "delay") or (
+            "If it is only slow, raise `barrier_timeout`. If it waits for gradients, a peer ran no backward."
+        )
+        return _barrier_timeout(headline, advice, since, *stacks(ranks))
+    waiting = [rank for rank in range(len(ranks)) if rank not in arrived]
+    if arrived:
+        headline = (
+            f"{BARRIER_TIMEOUT}: {ranks_named(list(arrived))} skipped a collective that "
+            f"{ranks_named(waiting)} entered, and reached {barrier} alone."
+        )
+    else:
+        headline = f"{BARRIER_TIMEOUT}: {ranks_named(waiting)} did not finish a collective {within}."
+    said = [f"{ranks_named([rank]).capitalize()}: {news.failure.message}" for rank, news in raised.items()]
+    return _barrier_timeout(headline, _SAME_ORDER, since, *stacks(ranks), *said[:1])
+
+
+def _barrier_timeout(headline: str, *details: str) -> Failure:
+    verdict = _with(Verdict(Status.ERROR, headline, kind=BARRIER_TIMEOUT), *details)
+    return Failure(verdict, (BARRIER_TIMEOUT, "Exception"), headline)
+
+
+def _fault(parallel: Parallel, ranks: Sequence[int], *actions: str) -> str:
+    fault = parallel.fault
+    if fault and fault.rank in ranks and fault.action in actions:
+        return f"The test's `fault` makes rank {fault.rank} {fault.action} at step {fault.step}."
+    return ""
+
+
+def _innermost(dump: str) -> str:
+    """The main thread is printed last."""
+    lines = dump.strip("\n").rpartition("\n\n")[2].splitlines()
+    return next((line for line in lines if line.startswith("  File ")), "")
+
+
+def _with(verdict: Verdict, *details: str) -> Verdict:
+    return dataclasses.replace(verdict, details=(*verdict.details, *filter(None, details)))

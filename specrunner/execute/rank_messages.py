@@ -1,0 +1,76 @@
+"""What a rank group's supervisor, its ranks and its referee say to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from specrunner.model.cases import Case
+from specrunner.model.setups import Setup
+from specrunner.model.trainings import Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """The referee's first message, and part of each rank's."""
+
+    setup: Setup
+    cases: tuple[Case, ...]
+    draw: int
+    device: str
+    threads: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rendezvous:
+    """The store through which a fresh process group finds itself."""
+
+    name: str
+    """A file that does not exist yet or, with an address, a prefix that no other group has."""
+    address: tuple[str, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Seating:
+    """A rank's first message."""
+
+    assignment: Assignment
+    rank: int
+    backend: str
+    rendezvous: Rendezvous
+
+
+@dataclass(frozen=True, slots=True)
+class Arrived:
+    """A rank is at a barrier. It is answered with the digests of the tensors that it is to send."""
+
+    place: str
+    record: bytes | None = None
+    digests: tuple[bytes, ...] = ()
+    last: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Raised:
+    """The rank then waits to be ended, so that its peers' connections do not break over it."""
+
+    failure: Failure
+    stack: str
+    """In the form that `faulthandler` prints."""
+    in_collective: bool
+    """A collective failed, which most often means that another rank is to blame."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gathered:
+    """The records of one barrier. The referee answers `Ready` when it has room for more."""
+
+    records: list[bytes]
+    tensors: Mapping[bytes, bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """The referee answers with a verdict, or `None`, for each case."""
+
+    failure: Failure | None

@@ -1,0 +1,86 @@
+"""A rank's process: joining a fresh process group, and meeting its peers through the supervisor."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+import sys
+import threading
+import traceback
+
+import torch
+import torch.distributed as dist
+
+from specrunner.build.errors import OpRaised, op_code
+from specrunner.checks.trial import Trial
+from specrunner.execute.rank_messages import Arrived, Assignment, Raised, Seating
+from specrunner.execute.wire import Channel
+from specrunner.execute.worker.start import end_output
+from specrunner.execute.worker.state import apply_settings, use_threads
+from specrunner.parallel.rank import Rank
+from specrunner.parallel.records import Record, Report, pack
+from specrunner.parallel.seats import GroupSeat
+
+_COLLECTIVE_ERROR = re.compile(r"gloo/transport|Connection (reset|closed) by peer|Timed out waiting|NCCL")
+_LEAST_TIME_TO_CONNECT = datetime.timedelta(seconds=30)
+
+
+def serve(channel: Channel) -> None:
+    seating: Seating = channel.receive()
+    trials = take_up(seating.assignment)
+    parallel = trials[0].setup.parallel
+    assert parallel is not None
+
+    def meet(place: str, record: Record | None = None) -> None:
+        packed, tensors = pack(record) if record else (None, {})
+        if last := isinstance(record, Report) and record.case == len(trials) - 1:
+            end_output()
+        channel.send(Arrived(place, packed, tuple(tensors), last))
+        if wanted := channel.receive():
+            channel.send({digest: tensors[digest] for digest in wanted})
+
+    rank = Rank(trials, GroupSeat(trials[0].devices, seating.rank, parallel.world_size), meet)
+    try:
+        _join(seating, parallel.world_size, datetime.timedelta(seconds=parallel.barrier_timeout))
+        rank.run()
+    except (Exception, SystemExit) as error:
+        cause = error.error if isinstance(error, OpRaised) else error
+        in_collective = isinstance(cause, dist.DistError) or (
+            isinstance(cause, RuntimeError) and bool(_COLLECTIVE_ERROR.search(str(cause)))
+        )
+        end_output()
+        channel.send(Raised(rank.failure(error), _stack(cause), in_collective))
+    # The supervisor ends all ranks together. One that left early would break the others' last collective.
+    threading.Event().wait()
+
+
+def take_up(assignment: Assignment) -> list[Trial]:
+    use_threads(assignment.threads)
+    apply_settings(assignment.setup.settings)
+    devices = (torch.device(assignment.device),)
+    return [Trial(case, assignment.setup, devices, assignment.draw) for case in assignment.cases]
+
+
+def _join(seating: Seating, world_size: int, timeout: datetime.timedelta) -> None:
+    rendezvous, patience = seating.rendezvous, max(timeout, _LEAST_TIME_TO_CONNECT)
+    # Or NCCL's watchdog would end the process, where we want an exception.
+    os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
+    store: dist.Store
+    with op_code("start of the process group"):
+        if rendezvous.address:
+            store = dist.PrefixStore(rendezvous.name, dist.TCPStore(*rendezvous.address, timeout=patience))
+        else:
+            loopback = "lo0" if sys.platform == "darwin" else "lo"
+            os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+            store = dist.FileStore(rendezvous.name, world_size)
+        dist.init_process_group(
+            seating.backend, store=store, rank=seating.rank, world_size=world_size, timeout=patience
+        )
+        assert dist.group.WORLD is not None
+        dist.group.WORLD.set_timeout(timeout)
+
+
+def _stack(error: BaseException) -> str:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return "\n".join(f'  File "{frame.filename}", line {frame.lineno} in {frame.name}' for frame in frames)

@@ -1,0 +1,100 @@
+"""The run in one process that ranks are held against, step by step.
+
+Once a step's gradients are found to agree, it updates its parameters with the ranks' and not its own. Adam
+turns a gradient that is only rounding into a step of full size, and any model magnifies small differences
+over time, so two right runs would drift apart. This way each step is judged from the same start, and the
+tolerance need not grow with the number of steps.
+"""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from specrunner.checks.trial import Trial
+from specrunner.model.setups import Train
+from specrunner.parallel.modes import mode_named
+from specrunner.parallel.modes.alone import Mode
+from specrunner.parallel.played_ranks import Table
+from specrunner.parallel.rank import gradients_of
+from specrunner.parallel.records import Evaluation, Named
+from specrunner.parallel.replicas import build_replica
+from specrunner.parallel.seats import Seat
+from specrunner.parallel.training import Training
+
+Compare = Callable[[int, int, Evaluation], Named]
+"""Takes a player's number, the evaluation's, and what was found. Returns the gradients to go on with."""
+
+
+class SingleRun:
+    """It has one player for the whole batch or, where ranks step on their own, one for each rank."""
+
+    def __init__(self, trial: Trial) -> None:
+        setup = trial.setup
+        assert setup.parallel is not None
+        mode = mode_named(setup.mode)
+        self._table = Table(trial.device, setup.parallel.world_size) if mode.local_steps else None
+        draw = trial.draw * (setup.train or Train()).steps
+        self.players = [
+            Training(build_replica(setup, seat, draw, None), seat, mode if self._table else _WholeBatch)
+            for seat in (self._table.seats if self._table else [Seat((trial.device,))])
+        ]
+        self.batch = self.players[0].batch(1)
+        self.drew_random_numbers = False
+
+    def ranks_of(self, player: int, world_size: int) -> Sequence[int]:
+        return [player] if self._table else range(world_size)
+
+    def step(self, number: int, compare: Compare) -> None:
+        first = self.players[0]
+        self.batch = first.batch(number)
+        steps = [
+            functools.partial(
+                player.step, number, player.slices(self.batch), _Follower(index, player, compare)
+            )
+            for index, player in enumerate(self.players)
+        ]
+        # No rank has this seed, so a random op shows on one rank too.
+        first.seed(number, "single")
+        before = _generators(first.seat.device)
+        if self._table:
+            self._table.play(steps)
+        else:
+            steps[0]()
+        self.drew_random_numbers = _generators(first.seat.device) != before
+
+
+class _WholeBatch(Mode):
+    # The ranks have already refused an op that their mode cannot train.
+    needs_parameters = False
+
+
+class _Follower:
+    def __init__(self, index: int, player: Training, compare: Compare) -> None:
+        self._index = index
+        self._player = player
+        self._compare = compare
+        self._turn = 0
+
+    def __call__(self, loss: float) -> None:
+        own = gradients_of(self._player)
+        theirs = self._compare(self._index, self._turn, Evaluation(loss, own))
+        self._turn += 1
+        for name, parameter in self._player.subject.parameters().items():
+            if name in own and name in theirs:
+                gradient = theirs[name].to(parameter.device, copy=True)
+                dense = gradient.layout is own[name].layout is torch.strided
+                parameter.grad = own[name].copy_(gradient) if dense else gradient
+
+
+def _generators(device: torch.device) -> list[Any]:
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    _, keys, *position = np.random.get_state()
+    return [random.getstate(), bytes(keys), position, *(state.numpy().tobytes() for state in states)]  # type: ignore[call-overload]

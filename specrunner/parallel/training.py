@@ -1,0 +1,180 @@
+"""The one training loop, as one rank runs it in any mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from specrunner.build.arguments import Arguments
+from specrunner.build.errors import BuildError, op_code
+from specrunner.build.nested import map_tensors
+from specrunner.build.seeds import derived_seed, seed_globals
+from specrunner.build.subject import Subject
+from specrunner.checks.verdicts import failed
+from specrunner.model.setups import Train
+from specrunner.parallel.batches import Batch, Slice
+from specrunner.parallel.failures import Stopped
+from specrunner.parallel.losses import Loss
+from specrunner.parallel.modes.alone import Mode
+from specrunner.parallel.seats import Seat
+from specrunner.parallel.sync_batchnorm import synchronise_batch_norms
+from specrunner.parallel.updates import Updater
+
+OnGradients: TypeAlias = Callable[[float], None]
+"""Takes the rank's weighted loss, once gradients are exchanged and before they are clipped."""
+
+
+class Training:
+    def __init__(
+        self, subject: Subject, seat: Seat, mode: type[Mode], saved: Mapping[str, Any] | None = None
+    ) -> None:
+        setup = subject.setup
+        self.subject = subject
+        self.seat = seat
+        self.settings = setup.train or Train()
+        if not _trainable(subject) and (mode.needs_parameters or setup.train):
+            raise BuildError("There is nothing to train: the op has no parameter that needs a gradient.")
+        if setup.parallel and setup.parallel.sync_batchnorm:
+            synchronise_batch_norms(subject, seat)
+        self.mode = mode(subject, seat, saved)
+        trainable = _trainable(subject)
+        self.updater = Updater(self.settings, trainable, subject.values) if trainable else None
+        self._loss = Loss(self.settings.loss, subject, seat)
+        self.last: Slice | None = None
+        """With `arguments`, `output` and `loss`, what the last forward worked on."""
+        self.arguments = subject.arguments
+        self.output: Any = None
+        self.loss: Tensor | None = None
+
+    @property
+    def has_output(self) -> bool:
+        return self._loss.needs_output
+
+    def batch(self, number: int) -> Batch:
+        return Batch(self.subject, self.subject.draw + number - 1)
+
+    def slices(self, batch: Batch) -> list[Slice]:
+        return batch.slices(self.seat, self.settings.accumulate)
+
+    def seed(self, number: int, salt: str) -> None:
+        """A step's random numbers depend on no earlier step, so a resumed run draws the same."""
+        draw = self.subject.draw + number - 1
+        seed_globals(derived_seed(self.subject.setup.seed, f"<step {salt}>", draw), self.seat.device)
+
+    def step(self, number: int, slices: Sequence[Slice], on_gradients: OnGradients | None = None) -> bool:
+        """Returns whether the step ended in a synchronisation."""
+
+        def find_gradients() -> Tensor:
+            self.forget_gradients()
+            loss = sum(self._backward(part, last=part is slices[-1]) for part in slices)
+            if on_gradients:
+                on_gradients(loss)
+            return self._loss_for_updater(loss)
+
+        if self.updater:
+            self.updater.step(find_gradients)
+        else:
+            find_gradients()
+        return self.mode.after_step(number)
+
+    def forget_gradients(self) -> None:
+        self.mode.replica.zero_grad()
+
+    @torch.no_grad()
+    def evaluate(self, slices: Sequence[Slice]) -> float:
+        """The weighted loss that a step would find."""
+        return sum(_weighted(self._forward(part), part) for part in slices)
+
+    @torch.no_grad()
+    def predict(self, part: Slice) -> Any:
+        """The op's output alone."""
+        return self._output(part, part.copies())
+
+    def _backward(self, part: Slice, *, last: bool) -> float:
+        with self.mode.micro_batch(last=last):
+            loss = self._forward(part)
+            if not loss.requires_grad:
+                headline = "The loss is cut off from the graph, so no backward can run."
+                raise Stopped(failed(headline, "The forward or the loss detaches it.", kind="NoGradient"))
+            with op_code("backward"):
+                # Even an empty slice runs it, since its peers wait for this rank's gradients.
+                (loss * part.weight).backward()
+        return _weighted(loss, part)
+
+    def _forward(self, part: Slice) -> Tensor:
+        self.last, self.arguments, self.output = part, part.copies(), None
+        arguments, output = self.arguments, None
+
+        def whole_loss(model: Any) -> Tensor:
+            nonlocal output
+            if self._loss.needs_output:
+                with op_code("forward"):
+                    output = self.subject.invoke(arguments, model)
+            return self._loss(part, arguments, model, output)
+
+        if self.mode.wraps_whole_loss(self._loss.calls_model):
+            with op_code("forward"):
+                loss: Tensor = self.mode.call(whole_loss, (), {}, {})
+        else:
+            output = self._output(part, arguments) if self._loss.needs_output else None
+            loss = self._loss(part, arguments, _Wrapped(self.mode, axes_by_id(arguments, part.axes)), output)
+        self.output, self.loss = map_tensors(lambda _, tensor: tensor.detach(), output, ""), loss.detach()
+        return loss
+
+    def _output(self, part: Slice, arguments: Arguments) -> Any:
+        with op_code("forward"):
+            return forward_through(self.mode, arguments, part.axes)
+
+    def _loss_for_updater(self, own: float) -> Tensor:
+        loss = torch.tensor(own, dtype=torch.float64)
+        if not (self.updater and self.updater.reads_loss) or self.mode.local_steps:
+            return loss
+        return self.seat.total(loss.to(self.seat.device)).cpu() / self.seat.world_size
+
+
+def forward_through(mode: Mode, arguments: Arguments, axes: Mapping[str, int]) -> Any:
+    def invoke(model: Any, *groups: dict[str, Any]) -> Any:
+        return mode.subject.invoke(Arguments(*groups), model)
+
+    groups = (arguments.inputs, arguments.options, arguments.given)
+    return mode.call(invoke, groups, {}, axes_by_id(arguments, axes))
+
+
+def axes_by_id(arguments: Arguments, axes: Mapping[str, int]) -> dict[int, int | None]:
+    return {id(tensor): axes.get(name) for name, tensor in arguments.tensors().items()}
+
+
+class _Wrapped:
+    """What a loss knows as `model`: calls go through the mode's wrapper, and all else to the op."""
+
+    def __init__(self, mode: Mode, axes: Mapping[int, int | None]) -> None:
+        self.__mode = mode
+        self.__axes = axes
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with op_code("forward"):
+            return self.__mode.call(lambda model, /, *a, **k: model(*a, **k), args, kwargs, self.__axes)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__mode.subject.model, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__getattr__("__getitem__")(key)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.__getattr__("__iter__")()
+
+    def __len__(self) -> int:
+        return int(self.__getattr__("__len__")())
+
+
+def _trainable(subject: Subject) -> dict[str, Tensor]:
+    return {name: each for name, each in subject.parameters().items() if each.requires_grad}
+
+
+def _weighted(loss: Tensor, part: Slice) -> float:
+    # The mean of an empty slice is NaN.
+    return loss.item() * part.weight if part.size else 0.0
