@@ -3,24 +3,24 @@
 In a large ReLU network every step that is big enough to rise above rounding crosses some kinks, and their
 sum drowns the error in any one entry. So one forward records which side of each kink it took, and later ones
 are made to take the same sides. The result is a smooth function that equals the real one near the point,
-and so has the same Jacobian there. Values that lie exactly on a kink are left free.
+and so has the same Jacobian there. Values that lie exactly on an elementwise kink are left free.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from specrunner.gradients.interception import Interceptor
 from specrunner.gradients.site import Site
 from specrunner.gradients.vectors import Vector, peak
 
 Number = Tensor | float
 
 
-class _Branches(TorchDispatchMode):
+class _Branches(Interceptor):
     """Records the choices that torch's piecewise ops make, or repeats them."""
 
     def __init__(self) -> None:
@@ -28,23 +28,15 @@ class _Branches(TorchDispatchMode):
         self.choices: list[Any] = []
         self.replay: Iterator[Any] | None = None
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise torch imports its compiler, which takes a second, only to switch it off.
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        name = func.overloadpacket.__name__
+    def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
         rule = _RULES.get(name.removesuffix("_"))
-        if (rule is None and name not in _POOLS) or not _is_plain(args[0]) or kwargs:
-            return func(*args, **kwargs)
-        if rule is None:
-            return self._pool(args[0], _POOLS[name], *func(*args))
+        if not (rule or name in _POOLS or name in _SELECTIONS) or not _is_plain(args[0]):
+            return op(*args, **kwargs)
+        if rule is None or kwargs:
+            return self._select(name, op, args, kwargs)
         held = rule(self, *args)
         if self.replay is None:
-            return func(*args)
+            return op(*args)
         return args[0].copy_(held) if name.endswith("_") else held
 
     def above(self, a: Tensor, b: Number) -> Tensor:
@@ -54,19 +46,30 @@ class _Branches(TorchDispatchMode):
             self.choices.append((a > b, ties if ties.any() else None))
             return a > b
         above, ties = next(self.replay)
-        return above if ties is None else torch.where(ties, a > b, above)  # type: ignore[no-any-return]
+        return above if ties is None else torch.where(ties, a > b, above)
 
     def clamp(self, x: Tensor, low: Number | None = None, high: Number | None = None) -> Tensor:
         if low is not None:
             x = torch.where(self.above(x, low), x, low)
         return x if high is None else torch.where(self.above(x, high), high, x)
 
-    def _pool(self, x: Tensor, axes: int, values: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    def _select(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
+        """Call an op that may return some entries of its input, and their indices."""
+        result = op(*args, **kwargs)
+        if isinstance(result, Tensor) or not args[0].dim():
+            return result
         if self.replay is None:
-            self.choices.append(indices)
-            return values, indices
-        indices = next(self.replay)
-        return values.copy_(x.flatten(-axes).gather(-1, indices.flatten(-axes)).view(values.shape)), indices
+            self.choices.append(result[1].clone())
+            return result
+        x, values, indices = args[0], result[0], next(self.replay)
+        if axes := _POOLS.get(name):
+            chosen = x.flatten(-axes).gather(-1, indices.flatten(-axes))
+        else:
+            parameters = op._schema.arguments
+            given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+            dim = given.get("dim", -1)
+            chosen = x.gather(dim, indices if indices.dim() == x.dim() else indices.unsqueeze(dim))
+        return values.copy_(chosen.reshape(values.shape)), indices.clone()
 
 
 _RULES: dict[str, Callable[..., Tensor]] = {
@@ -86,6 +89,7 @@ _RULES: dict[str, Callable[..., Tensor]] = {
     "threshold_backward": lambda on, g, x, at: g * on.above(x, at),
     "leaky_relu_backward": lambda on, g, x, slope, _: torch.where(on.above(x, 0.0), g, g * slope),
 }
+_SELECTIONS = {"max", "min", "sort", "topk", "median", "kthvalue", "cummax", "cummin"}
 _POOLS = {
     "max_pool2d_with_indices": 2,
     "max_pool3d_with_indices": 3,

@@ -11,9 +11,7 @@ from torch import Tensor
 from specrunner.gradients import contracts, doubts
 from specrunner.gradients.diagnosis import Diagnosis
 from specrunner.gradients.findings import Agreement, Breach, Doubt, Fault, Finding
-from specrunner.gradients.forward_mode import check_forward_mode
 from specrunner.gradients.interface import Function, Operand, Settings
-from specrunner.gradients.precision import compare_with_twin, precise_twin
 from specrunner.gradients.result import GradientResult
 from specrunner.gradients.second_order import backward_of
 from specrunner.gradients.site import Site
@@ -21,9 +19,14 @@ from specrunner.gradients.strides import check_strides
 from specrunner.gradients.subject import Subject, is_variable
 from specrunner.gradients.tolerance import Tolerance, rounding_of
 from specrunner.gradients.torch_method import check_with_torch
-from specrunner.gradients.vectors import Vector, is_inexact
-from specrunner.gradients.verify import verify
+from specrunner.gradients.vectors import is_inexact
+from specrunner.gradients.verify import Verifier
 from specrunner.gradients.wording import listed
+
+_NOT_TWICE = (
+    "A backward can only be differentiated if it is not `once_differentiable`, and works from the inputs and "
+    "outputs given to `save_for_backward`."
+)
 
 
 def check_gradients(function: Function, operands: Sequence[Operand], settings: Settings) -> GradientResult:
@@ -53,7 +56,8 @@ def check_second_gradients(
             return first.report(site)
         first.subject.random_state.restore()
         result = _Check(*backward_of(site, incoming), settings, second=True).run()
-        return replace(result, notes=(*first.notes, *result.notes))
+        details = (*result.details, _NOT_TWICE) if result.pattern == "missing" else result.details
+        return replace(result, details=details, notes=(*first.notes, *result.notes))
 
 
 @contextmanager
@@ -119,28 +123,17 @@ class _Check:
         contract = contracts.check_scaling if settings.linear else contracts.check_repeatable
         if broken := contracts.check_finite(site, gradient) or contract(site, tolerance, u, gradient):
             return broken
-        finding = self._verify(site, u, gradient, settings.forward_ad)
+        verifier = Verifier(tolerance, settings)
+        finding = verifier.verify(site, u, gradient, forward_mode=settings.forward_ad)
         if not isinstance(finding, Agreement):
             return finding
         strided = check_strides(
-            site, tolerance, u, gradient, lambda other: self._verify(other, u, other.pull(u))
+            site, tolerance, u, gradient, lambda other: verifier.verify(other, u, other.pull(u))
         )
         if strided.refusal:
             self.notes.append(f"Not checked with strided inputs, which the op refuses: {strided.refusal}")
         self.condition = strided.condition
         return strided.failure or finding
-
-    def _verify(self, site: Site, u: Vector, gradient: Vector, forward_mode: bool = False) -> Finding:
-        tolerance = self.tolerance
-        twin = None if site.subject.is_double else precise_twin(site, tolerance)
-        finding = verify(twin or site, tolerance, self.settings, u, twin.pull(u) if twin else gradient)
-        if twin and isinstance(finding, Agreement):
-            rounded = compare_with_twin(site, twin, tolerance)
-            if isinstance(rounded, Breach) or rounded.floor > finding.floor:
-                finding = rounded
-        if forward_mode and isinstance(finding, Agreement):
-            return check_forward_mode(twin or site, tolerance) or finding
-        return finding
 
     def report(self, finding: Finding) -> GradientResult:
         match finding:
@@ -162,7 +155,9 @@ class _Check:
         return replace(result, headline=headline, notes=tuple(self.notes), calls=self.subject.calls)
 
     def _passed(self, agreement: Agreement) -> GradientResult:
-        if agreement.floor > self.tolerance.atol:
+        if agreement.floor == np.inf:
+            self.notes.append("Some entries could not be checked, since the op jumps at these inputs.")
+        elif agreement.floor > self.tolerance.atol:
             self.notes.append(
                 f"An error below {agreement.floor:.2g} could go unseen, which is above "
                 f"atol ({self.tolerance.atol:.2g}), because of {agreement.cause}."

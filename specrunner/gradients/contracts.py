@@ -50,8 +50,8 @@ def check_scaling(site: Site, tolerance: Tolerance, u: Vector, gradient: Vector)
         if (column := differing(site, tolerance, gradient, scaled, slack)) is not None:
             block = owner(site.subject.variables, column)
             seen = (
-                f"With the incoming gradient multiplied by {scale:,.7g}, the gradient for {block.label(column)} "
-                f"went from {gradient[column]:.6g} to {scaled[column] * scale:.6g}."
+                f"With the incoming gradient multiplied by {scale:,.7g}, the gradient for "
+                f"{block.label(column)} went from {gradient[column]:.6g} to {scaled[column] * scale:.6g}."
             )
             return _nonlinear(block, seen)
     return None

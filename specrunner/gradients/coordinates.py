@@ -74,7 +74,7 @@ class SymmetricBlock(Block):
         self.size = len(self._upper)
 
     def read(self, tensor: Tensor) -> Vector:
-        return flatten(tensor)[self._upper]
+        return flatten(tensor).take(self._upper)
 
     def read_gradient(self, gradient: Tensor) -> Vector:
         shares = self._sign * super().read_gradient(gradient)

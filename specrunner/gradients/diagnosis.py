@@ -5,7 +5,7 @@ import numpy as np
 from specrunner.gradients.coordinates import Block, owner
 from specrunner.gradients.error_map import draw_error_map
 from specrunner.gradients.findings import Fault
-from specrunner.gradients.patterns import Sample, recognise
+from specrunner.gradients.patterns import Sample, conjugated, recognise
 from specrunner.gradients.result import GradientResult, Pattern
 from specrunner.gradients.tolerance import Tolerance
 from specrunner.gradients.vectors import Indices, Vector, one_hot, only, peak, typical
@@ -47,6 +47,11 @@ class Diagnosis:
                 f"`{variable.name}` moves {self.output.name}, but no gradient reaches it. "
                 "Look for detach(), item(), numpy(), no_grad, or a backward that returns None."
             )
+        if self._is_undeclared_symmetric():
+            details.append(
+                f"`{variable.name}` is symmetric, and was moved one entry at a time. If the op is only for "
+                "such matrices, use `fill: symmetric` or `positive_definite`, or pass it `(a + a.mH) / 2`."
+            )
         if right_others:
             details.append(f"No error shows in the gradient for {listed(right_others)}.")
         return GradientResult(
@@ -58,6 +63,13 @@ class Diagnosis:
             worst=(entry_at(self.site, fault.row, fault.column, fault.analytic, fault.numeric),),
             error_map=draw_error_map(self.gauge, variable, self.output, self.u, self.step),
         )
+
+    def _is_undeclared_symmetric(self) -> bool:
+        shape = self.variable.shape
+        if type(self.variable) is not Block or len(shape) < 2 or not 1 < shape[-1] == shape[-2]:
+            return False
+        matrix = self.variable.build(self.site.x)
+        return matrix.allclose(matrix.mH) and bool(matrix.abs().min() < matrix.abs().max())
 
     def _values(self) -> str:
         fault = self.fault
@@ -107,9 +119,17 @@ class Diagnosis:
         if self.fault.column not in sample.columns:
             return None
         found = recognise(sample, self.site.subject.variables)
+        if found is None and self._lacks_conjugate(sample):
+            return "conjugate", None, "lacks a complex conjugate: the backward must multiply by conj(f′)"
         if found is None and self._applies_transpose():
             return "transposed", None, "is transposed: the backward applies the Jacobian, not its transpose"
         return found
+
+    def _lacks_conjugate(self, sample: Sample) -> bool:
+        if self.variable.parts == 1 or self.output.parts == 1:
+            return False
+        gradient = conjugated(self.site.pull(conjugated(self.u, self.output)), self.variable)
+        return sample.fits(gradient[sample.columns])
 
     def _applies_transpose(self) -> bool:
         variable, output = self.variable, self.output
@@ -142,7 +162,7 @@ class Diagnosis:
         v = only(self.site.draw_v() * self.gauge.reach, self.variable.span)
         v[self.fault.column] = 0.0
         slope, _ = self._project(v, self.step)
-        return abs(self.gradient @ v - slope) < abs(self.fault.analytic - self.fault.numeric) / 10
+        return bool(abs(self.gradient @ v - slope) < abs(self.fault.analytic - self.fault.numeric) / 10)
 
     def _others(self) -> tuple[list[str], list[str]]:
         """Return the other variables whose gradient is clearly wrong, and those where no error shows."""

@@ -49,7 +49,7 @@ def gradcheck(
     """Check the gradients of `func` at `inputs`, and of its parameters if it is a module.
 
     Returns True, or raises a `GradcheckError` that says what is wrong (False with `raise_exception=False`).
-    Either value of `fast_mode` gets the same check, which is as sensitive as the one and as cheap as the other.
+    Either value of `fast_mode` gets the same check, as sensitive as the one and as cheap as the other.
     """
     if not check_backward_ad:
         raise ValueError("check_backward_ad=False is not supported: forward mode is held to the backward.")

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from specrunner.gradients.ladder import Ladder, Slopes
+from specrunner.gradients.ladder import Ladder, Rises, Slopes
 from specrunner.gradients.noise import Noise, measure_noise
 from specrunner.gradients.site import Site
-from specrunner.gradients.vectors import Indices, Vector, one_hot
+from specrunner.gradients.vectors import EPSILON, Indices, Vector, one_hot, peak
 
 Rows = slice | Indices
 ALL = slice(None)
@@ -40,6 +41,10 @@ class Gauge:
         """Return the gauge of the function itself, kinks and all."""
         return replace(self, evaluate=self.site.value)
 
+    def close_up(self) -> Self:
+        """Return a gauge that looks beneath what passed for noise, in case that was fine detail."""
+        return replace(self, noise=Noise(4 * EPSILON * np.abs(self.site.y), 0.0))
+
     def along(self, direction: Vector, like: Slopes | None = None) -> Slopes:
         """Return J·direction, where a kink counts as error. An earlier result tells where to start."""
         top, ratio = self._rungs()
@@ -47,13 +52,23 @@ class Gauge:
             top = top if self.is_noisy else top / ratio**2
         elif like.step.any():
             top = min(top, float(like.step.max()) * ratio**2)
-        return self._descend(direction, ALL, top, 1e-4, allow_kinks=False)
+        rises = partial(self._rises, direction, rows=ALL)
+        return self._descend(rises, direction, ALL, top, 1e-4, allow_kinks=False)
 
     def column(self, column: int, rows: Rows = ALL) -> Slopes:
         """Return one column of the Jacobian, with the one-sided slopes where there is a kink."""
         reach = float(self.reach[column])
         direction = one_hot(self.site.n, column, reach)
-        slopes = self._descend(direction, rows, self._rungs()[0], 1e-6 / reach, allow_kinks=True)
+        size = abs(float(self.site.x[column]))
+
+        def rises(step: float) -> tuple[Vector, Vector]:
+            taken = ((size + step * reach) - size) / reach  # The step that is left after rounding.
+            up, down = self._rises(direction, taken, rows)
+            return up * (step / taken), down * (step / taken)
+
+        # A kink at 0 must not be mistaken for one at a tiny input.
+        depth = min(1e-6, size / 300 or 1.0) / reach
+        slopes = self._descend(rises, direction, rows, self._rungs()[0], depth, allow_kinks=True)
         return Slopes(slopes.value / reach, slopes.error / reach, slopes.spread / reach, slopes.step * reach)
 
     def sides(self, direction: Vector, step: float, rows: Rows = ALL) -> tuple[Vector, Vector]:
@@ -64,7 +79,9 @@ class Gauge:
     def central(self, direction: Vector, step: float, rows: Rows = ALL) -> Vector:
         """Return the plain central difference, or a one-sided one at the edge of the domain."""
         right, left = self.sides(direction, step, rows)
-        return (np.where(np.isfinite(right), right, left) + np.where(np.isfinite(left), left, right)) / 2
+        return np.where(
+            np.isfinite(right + left), (right + left) / 2, np.where(np.isfinite(right), right, left)
+        )
 
     def _rises(self, direction: Vector, step: float, rows: Rows) -> tuple[Vector, Vector]:
         x, y, shift = self.site.x, self.site.y[rows], step * direction
@@ -79,7 +96,9 @@ class Gauge:
             return 0.5, 1.9
         return (0.25, 3.1) if self.is_noisy else (0.2, 5.3)
 
-    def _descend(self, direction: Vector, rows: Rows, top: float, depth: float, allow_kinks: bool) -> Slopes:
+    def _descend(
+        self, rises: Rises, direction: Vector, rows: Rows, top: float, depth: float, allow_kinks: bool
+    ) -> Slopes:
         ratio = self._rungs()[1]
 
         def steps() -> Iterator[float]:
@@ -89,11 +108,12 @@ class Gauge:
                 step /= ratio
             # Only a tiny coordinate can be moved by less, and it may need to be: log at 1e-20.
             sizes = np.abs(self.site.x / direction)
-            smallest = max(float(sizes[sizes > 0].min(initial=1.0)), 1e-60)
-            while step > 1e-5 * smallest and sizes[np.isfinite(sizes)].max(initial=0.0) * 1e-13 < step:
+            sizes = sizes[np.isfinite(sizes)]
+            smallest = max(float(sizes[sizes > 0].min()) if sizes.any() else 1e-20, 1e-60)
+            while step > max(1e-5 * smallest, 1e-14 * peak(sizes)):
                 yield step
                 step /= ratio
 
         noise = self.noise.amplitude[rows]
-        ladder = Ladder(lambda step: self._rises(direction, step, rows), noise, ratio, allow_kinks)
+        ladder = Ladder(rises, noise, ratio, allow_kinks)
         return ladder.descend(steps(), top if self.is_noisy else depth)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from specrunner.gradients.coordinates import owner
+from specrunner.gradients.corners import Corner
 from specrunner.gradients.findings import Fault
 from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.ladder import Slopes
@@ -13,11 +14,11 @@ from specrunner.gradients.vectors import Indices, Mask, Vector, one_hot, peak
 
 # Where the outputs do not move at all, a backward may still leave this much of its own rounding.
 _RESIDUE = 1e-10
+_JUMPS_EXAMINED = 16
 
 
 @dataclass(frozen=True)
 class Ruling:
-    slopes: Slopes
     floor: Vector
     """For each entry, the size of an error that could have gone unseen."""
     fault: Fault | None
@@ -31,27 +32,37 @@ def judge(gauge: Gauge, tolerance: Tolerance, column: int, rows: Indices, claime
     allowed = _absolute(gauge, tolerance, column, rows, slopes) + tolerance.nondet_tol + tolerance.rtol * size
     distance = np.abs(claimed - slopes.value) - slopes.spread
     floor = 3 * slopes.error
-    wrong = ~(distance <= allowed + floor)
+    wrong = ~np.isfinite(claimed) | (distance > allowed + floor)
     # Besides the accused, a second opinion can clear those that the ladder could not resolve.
-    open_cases = wrong | (floor > allowed)
-    if open_cases.any():
+    if (wrong | (floor > allowed)).any():
         cleared, error = _plain_steps_agree(gauge, tolerance, column, rows, claimed)
         floor = np.where(cleared, np.minimum(floor, error), floor)
         wrong &= ~cleared
-        open_cases &= ~cleared
-    if open_cases.any() and not gauge.is_noisy:
-        cleared = _nearby_slopes_cover(gauge, column, rows, claimed, allowed, open_cases)
-        floor[cleared] = 0.0
-        wrong &= ~cleared
+    if (wrong & ~slopes.resolved).any():
+        close = gauge.close_up().column(column, rows)
+        near = np.abs(claimed - close.value) - close.spread <= allowed + tolerance.rtol * np.abs(claimed)
+        wrong &= slopes.resolved | ~(close.resolved & near)
     if wrong.any():
         stairs = wrong & _climbs_stairs(gauge, column, rows, claimed, slopes)
         floor[stairs] = np.abs(claimed[stairs])
         wrong &= ~stairs
-    if not wrong.any():
-        return Ruling(slopes, floor, None)
-    i = int(np.argmax(np.where(wrong, np.nan_to_num(distance, nan=np.inf), -np.inf)))
-    spread = float(slopes.spread[i]) if slopes.spread[i] > 10 * slopes.error[i] else 0.0
-    return Ruling(slopes, floor, Fault(gauge, int(rows[i]), column, claimed[i], slopes.value[i], spread))
+
+    def is_among_nearby_slopes(i: int, signs: tuple[int, ...]) -> bool:
+        if gauge.is_noisy or not np.isfinite(claimed[i]):
+            return False
+        corner = Corner(gauge, int(rows[i]), column, float(slopes.step[i]) or 1.0)
+        near = allowed[i] + tolerance.rtol * abs(claimed[i])
+        return corner.is_sharp() and all(corner.reaches(claimed[i] - sign * near, sign) for sign in signs)
+
+    accused = np.flatnonzero(wrong)
+    for i in accused[np.argsort(-np.nan_to_num(distance[accused], nan=np.inf))].tolist():
+        if not is_among_nearby_slopes(i, (1 if claimed[i] > slopes.value[i] else -1,)):
+            spread = float(slopes.spread[i]) if slopes.spread[i] > 10 * slopes.error[i] else 0.0
+            return Ruling(floor, Fault(gauge, int(rows[i]), column, claimed[i], slopes.value[i], spread))
+    for i in np.flatnonzero(np.isinf(floor))[:_JUMPS_EXAMINED].tolist():
+        if is_among_nearby_slopes(i, (1, -1)):
+            floor[i] = 0.0
+    return Ruling(floor, None)
 
 
 def _absolute(gauge: Gauge, tolerance: Tolerance, column: int, rows: Indices, slopes: Slopes) -> Vector:
@@ -84,48 +95,11 @@ def _plain_steps_agree(
     return agree & (error <= tolerance.rtol * np.abs(claimed)), error
 
 
-def _nearby_slopes_cover(
-    gauge: Gauge, column: int, rows: Indices, claimed: Vector, allowed: Vector, accused: Mask
-) -> Mask:
-    """Clear the claims that lie among the slopes of the pieces which meet at the point.
-
-    Moving one input at a time does not reach every piece. The median of three equal values ignores each of
-    them alone, and yet follows one of them wherever they differ.
-    """
-    site = gauge.site
-    unit = 1e-5 * np.where(site.x == 0, 1.0, np.abs(site.x))
-    direction = one_hot(site.n, column, float(unit[column]) * 1e-3)
-    candidates = accused & _has_corner(gauge, unit, rows)
-    low, high = np.full(len(rows), np.inf), np.full(len(rows), -np.inf)
-    covered = np.zeros(len(rows), dtype=bool)
-    for _ in range(200 if site.n + site.m < 10_000 else 12):
-        if (covered | ~candidates).all():
-            break
-        x = site.x + unit * site.subject.generator.uniform(-1, 1, site.n)
-        behind, here, ahead = (site.value(x + side * direction)[rows] for side in (-1, 0, 1))
-        right, left = (ahead - here) / direction[column], (here - behind) / direction[column]
-        slope = np.where(np.abs(right - left) <= allowed + 1e-3 * np.abs(right), right, np.nan)
-        low, high = np.fmin(low, slope), np.fmax(high, slope)
-        covered = candidates & (low - allowed <= claimed) & (claimed <= high + allowed)
-    return covered
-
-
-def _has_corner(gauge: Gauge, unit: Vector, rows: Indices) -> Mask:
-    """Find the outputs that are not linear in a small step, when all inputs move at once."""
-    site = gauge.site
-    noise = gauge.noise.amplitude[rows]
-    corner = np.zeros(len(rows), dtype=bool)
-    for _ in range(2):
-        a, b = (unit * site.draw_v() / 100 for _ in range(2))
-        rises = [site.value(site.x + shift)[rows] - site.y[rows] for shift in (a, b, -a - b)]
-        corner |= np.abs(sum(rises)) > 1e-4 * sum(map(np.abs, rises)) + 20 * noise
-    return corner
-
-
 def _climbs_stairs(gauge: Gauge, column: int, rows: Indices, claimed: Vector, slopes: Slopes) -> Mask:
     """Find the outputs that are flat from close up, and rise as claimed from afar: half precision inside."""
-    flat = slopes.value == 0
+    flat: Mask = slopes.value == 0
     if not flat.any():
         return flat
     right, left = gauge.sides(one_hot(gauge.site.n, column), 0.05 * float(gauge.reach[column]), rows)
-    return flat & (np.maximum(np.abs(right - claimed), np.abs(left - claimed)) < 0.4 * np.abs(claimed))
+    flat &= np.maximum(np.abs(right - claimed), np.abs(left - claimed)) < 0.4 * np.abs(claimed)
+    return flat

@@ -11,11 +11,10 @@ import numpy as np
 
 from specrunner.gradients.findings import Agreement, Fault
 from specrunner.gradients.gauge import Gauge
-from specrunner.gradients.judge import judge
-from specrunner.gradients.search import bisect
+from specrunner.gradients.search import search_column
 from specrunner.gradients.site import Site
 from specrunner.gradients.tolerance import Tolerance
-from specrunner.gradients.vectors import Vector, one_hot, only, peak
+from specrunner.gradients.vectors import Vector, largest, peak
 
 _ROUNDS = 24
 _JUDGED = 8
@@ -58,31 +57,11 @@ def check_on_kinks(gauge: Gauge, tolerance: Tolerance, beside: Sequence[Site]) -
             pulled = other.pull(u)
             low, high = np.fmin(low, pulled), np.fmax(high, pulled)
     distance = outside()
-    for column in np.argsort(-distance)[: min(_JUDGED, np.count_nonzero(distance))].tolist():
-        if fault := _judge_column(gauge, tolerance, column, u):
+    for column in largest(distance, _JUDGED):
+        if fault := search_column(gauge, tolerance, column):
             return fault
         distance[column] = 0.0
     return Agreement(peak(distance), "more ties among the inputs than can be examined one by one")
-
-
-def _judge_column(gauge: Gauge, tolerance: Tolerance, column: int, u: Vector) -> Fault | None:
-    site = gauge.site
-    slopes = gauge.column(column)
-
-    def residual(rows: slice) -> Vector:
-        return site.pull(only(u, rows))[[column]] - u[rows] @ slopes.value[rows]
-
-    # Rows with a kink in this column leave a residual even when right, so they are searched apart.
-    kinked = slopes.spread > 10 * slopes.error
-    everywhere = u
-    for among in (kinked, ~kinked):
-        u = everywhere * among
-        if among.any():
-            row = bisect(site.m, residual)
-            claimed = site.pull(one_hot(site.m, row))[[column]]
-            if fault := judge(gauge, tolerance, column, np.array([row]), claimed).fault:
-                return fault
-    return None
 
 
 def _unit(gauge: Gauge) -> Vector:

@@ -13,6 +13,9 @@ import numpy as np
 
 from specrunner.gradients.vectors import EPSILON, Mask, Vector
 
+Rises = Callable[[float], tuple[Vector, Vector]]
+"""For a step h: f(x + h·v) − f(x), and f(x) − f(x − h·v)."""
+
 
 @dataclass
 class Slopes:
@@ -31,8 +34,7 @@ class Slopes:
 
 @dataclass(frozen=True)
 class Ladder:
-    rises: Callable[[float], tuple[Vector, Vector]]
-    """For a step h: f(x + h·v) − f(x), and f(x) − f(x − h·v)."""
+    rises: Rises
     noise: Vector
     ratio: float
     allow_kinks: bool
@@ -50,11 +52,18 @@ class Ladder:
             # Below the grain of an inner rounding, part of a function freezes and the rest looks clean.
             frozen = best.resolved & (np.abs(rung.value - best.value) > 4 * best.error + best.spread)
             better = (rung.error < best.error) & ~frozen
+            # Beside a pole, the first step that fits gives a huge slope, and a huge error with it.
+            better |= rung.resolved & ~best.resolved & (np.abs(rung.value - best.value) > 4 * best.error)
             idle = np.where(frozen | (rung.error > 2 * best.error), idle + 1, 0)
             for field in ("value", "error", "spread", "step"):
                 np.copyto(getattr(best, field), getattr(rung, field), where=better)
             if step <= at_least_to and self._is_settled(best, idle, step):
-                break
+                return best
+        # An output that still moves when the step has vanished has no slope.
+        rise = (np.abs(rung.value) + rung.spread) * step
+        best.error[
+            ~best.resolved & (rise > 100 * self.noise + 1e-9) & (rise > best.error * best.step / 1e3)
+        ] = np.inf
         return best
 
     def _is_settled(self, best: Slopes, idle: np.ndarray, step: float) -> bool:

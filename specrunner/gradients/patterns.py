@@ -43,14 +43,21 @@ def recognise(sample: Sample, variables: list[Block]) -> tuple[Pattern, float | 
     return None
 
 
+def conjugated(vector: Vector, block: Block) -> Vector:
+    """Return a copy with the imaginary parts of a complex block negated."""
+    result = vector.copy()
+    result[block.span][1::2] *= -1
+    return result
+
+
 def _rearrangements(sample: Sample, variables: list[Block]) -> Iterator[tuple[Pattern, str, Vector]]:
     block = sample.variable
     own = sample.gradient[block.span]
-    if block.parts == 2 and block.size % 2 == 0:
+    if block.parts == 2:
         yield (
             "conjugate",
             "is the complex conjugate of the right one",
-            own * np.tile([1, -1], block.size // 2),
+            conjugated(sample.gradient, block)[block.span],
         )
     if len(block.shape) >= 2 and type(block) is Block:
         *batch, rows, columns = block.shape

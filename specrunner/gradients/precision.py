@@ -1,151 +1,144 @@
-"""float32, float16 and bfloat16, in which finite differences see little or nothing.
+"""Hold derivatives that were worked out in a narrow dtype to those of the float64 twin."""
 
-The same function on the same values in float64, its twin, is verified in the usual way. The backward in the
-real dtype is then compared with the twin's, entry by entry, which needs no differences at all.
-"""
-
-from dataclasses import replace
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from specrunner.gradients.coordinates import owner
 from specrunner.gradients.findings import Agreement, Breach
+from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.search import bisect
 from specrunner.gradients.site import Site
-from specrunner.gradients.tolerance import Tolerance
-from specrunner.gradients.vectors import Vector, is_inexact, one_hot, only, peak, typical, widest
-from specrunner.gradients.wording import describe_entry, entry_at
+from specrunner.gradients.tolerance import Tolerance, rounding_of
+from specrunner.gradients.vectors import Vector, finite, largest, one_hot, only, peak, typical
+from specrunner.gradients.wording import describe_entry, entry_at, relation
 
-_ROW_BY_ROW = 32
+_ONE_BY_ONE = 32
 _NEIGHBOURS = 6
 _JUDGED = 4
 
 
-def precise_twin(site: Site, tolerance: Tolerance) -> Site | None:
-    """Return the function in float64, or None if it refuses that or becomes another function."""
-    subject = site.subject
-    try:
-        twin = subject.with_operands(
-            [
-                replace(o, tensor=o.tensor.detach().to(widest(o.tensor.dtype))) if is_inexact(o.tensor) else o
-                for o in subject.operands
-            ]
-        )
-        leaves = twin.leaves_at(site.x)
-        outputs = twin.call(leaves)
-        twin.watch({block.name: outputs[block.name] for block in subject.outputs})
-        precise = Site(twin, site.x, leaves, outputs)
-        precise.pull(precise.draw_u())
-        distance = np.linalg.norm(precise.y - site.y)
-    except Exception:
-        return None
-    # Some random ops draw other numbers in another dtype.
-    allowed = max(0.01, 5 * tolerance.rounding) * np.linalg.norm(site.y) + tolerance.rounding
-    return precise if distance <= allowed else None
+class TwinComparison:
+    """Sends the same probes through both, backward or in forward mode, and compares entry by entry."""
 
+    def __init__(
+        self, site: Site, twin: Site, tolerance: Tolerance, dtype: torch.dtype, *, forward: bool = False
+    ) -> None:
+        self.site, self.twin, self.tolerance, self.forward = site, twin, tolerance, forward
+        self.dtype, self.rounding = dtype, rounding_of(dtype)
+        self.apply = Site.push if forward else Site.pull
+        self.blocks = site.subject.outputs if forward else site.subject.variables
+        self.probe_size, self.result_size = (site.n, site.m) if forward else (site.m, site.n)
 
-def compare_with_twin(site: Site, twin: Site, tolerance: Tolerance) -> Agreement | Breach:
-    if site.m <= _ROW_BY_ROW:
-        probes = [one_hot(site.m, row) for row in range(site.m)]
-    else:
-        probes = [_short(site.draw_u()) for _ in range(3)]
-    error, size = np.zeros((2, site.n))
-    telling = np.zeros(site.n, dtype=int)  # The probe that shows each column's largest excess.
-    worst = np.full(site.n, -np.inf)
-    for number, u in enumerate(probes):
-        expected = twin.pull(u)
-        difference = np.abs(site.pull(u) - expected)
-        excess = difference - tolerance.rounding * np.abs(expected)
-        telling[excess > worst] = number
-        worst, size = np.maximum(worst, excess), np.maximum(size, np.abs(expected))
-        error = np.maximum(error, difference)
-    slack = _slack(site, tolerance, size)
-    suspects = worst > slack
-    floor = max(peak(slack), peak(error[suspects]))
-    if suspects.any() and (breach := _confirm(site, twin, tolerance, probes, telling, worst - slack, slack)):
-        return breach
-    return Agreement(floor, f"rounding in {_dtype_name(site)}")
+    def run(self) -> Agreement | Breach:
+        probes = list(self._probes())
+        error, size = np.zeros((2, self.result_size))
+        excess = np.full(self.result_size, -np.inf)
+        telling = np.zeros(self.result_size, dtype=np.int8)  # The probe that shows each largest excess.
+        for number, probe in enumerate(probes):
+            expected = self.apply(self.twin, probe)
+            difference = np.nan_to_num(np.abs(self.apply(self.site, probe) - expected), nan=np.inf)
+            beyond = difference - self.rounding * np.abs(expected)
+            telling[beyond > excess] = number
+            excess, size = np.maximum(excess, beyond), np.maximum(size, np.abs(expected))
+            error = np.maximum(error, difference)
+        slack, leeway = self._slack(size)
+        suspects = excess > leeway
+        if suspects.any() and len(self._neighbours) >= _NEIGHBOURS / 2:
+            steady = self._steady_error(self._random_probe())
+            ranking = np.where(suspects, 1 + np.maximum(steady, 0.0) / (leeway + 1e-300), 0.0)
+            for target in largest(ranking, _JUDGED):
+                if breach := self._confirm(probes[telling[target]], target, leeway[target]):
+                    return breach
+        return Agreement(max(peak(slack), peak(error[excess > slack])), f"rounding in {self._dtype_name}")
 
+    def _probes(self) -> Iterator[Vector]:
+        if self.probe_size <= _ONE_BY_ONE:
+            return (one_hot(self.probe_size, index) for index in range(self.probe_size))
+        return (self._random_probe() for _ in range(3))
 
-def _slack(site: Site, tolerance: Tolerance, size: Vector) -> Vector:
-    """Return, for each column, the error that rounding may leave in an entry of any size."""
-    slack = np.empty(site.n)
-    least = tolerance.rounding * typical(size)
-    for block in site.subject.variables:
-        slack[block.span] = tolerance.rounding * max(typical(size[block.span]), least)
-    return slack if tolerance.shrinks else np.maximum(slack, tolerance.atol)
+    def _random_probe(self) -> Vector:
+        """Return a probe of values that every dtype holds exactly."""
+        return np.round((self.site.draw_v() if self.forward else self.site.draw_u()) * 64) / 64
 
+    def _slack(self, size: Vector) -> tuple[Vector, Vector]:
+        """Return the error that rounding usually leaves in an entry of any size, and the most that it may.
 
-def _confirm(
-    site: Site,
-    twin: Site,
-    tolerance: Tolerance,
-    probes: list[Vector],
-    telling: np.ndarray,
-    excess: Vector,
-    slack: Vector,
-) -> Breach | None:
-    """Keep only errors that persist at neighbouring points, where rounding and flipped kinks do not."""
-    neighbours = _neighbours(site, twin)
-    if len(neighbours) < _NEIGHBOURS / 2:
-        return None
-    u = probes[telling[np.argmax(excess)]] if site.m > _ROW_BY_ROW else _short(site.draw_u())
-    steady = _steady_part(neighbours, u)
-    ranking = np.where(excess > 0, steady / (slack + 1e-300), -np.inf)
-    for column in np.argsort(-ranking)[: min(_JUDGED, np.count_nonzero(excess > 0))].tolist():
-        u = probes[telling[column]]
-        row = bisect(site.m, lambda rows: (site.pull(only(u, rows)) - twin.pull(only(u, rows)))[[column]])  # noqa: B023
-        unit = one_hot(site.m, row)
-        got, expected = site.pull(unit)[column], twin.pull(unit)[column]
-        share = max(1.0, site.m / site.n) ** 0.5 if site.m > _ROW_BY_ROW else 1.0
-        allowed = max(tolerance.rtol, tolerance.rounding) * abs(expected) + slack[column] / share
-        if min(abs(got - expected), _steady_part(neighbours, unit)[column]) > allowed + tolerance.nondet_tol:
-            name = owner(site.subject.variables, column).name
-            return Breach(
-                "entries",
-                f"The gradient for `{name}` is wrong in {_dtype_name(site)}, though right in float64.",
-                (
-                    describe_entry(
-                        site, row, column, f"backward gives {got:.6g}, and {expected:.6g} in float64"
-                    ),
-                ),
-                (entry_at(site, row, column, got, expected),),
+        A small entry can be the difference of large ones, as 1 − tanh² is, and then has their rounding.
+        """
+        slack, leeway = np.empty((2, self.result_size))
+        least = 0.0 if self.tolerance.shrinks else self.tolerance.atol
+        # A gradient that is zero but for rounding, as for a bias before a norm, has no scale of its own.
+        overall = self.rounding * typical(size)
+        for block in self.blocks:
+            own = size[block.span]
+            slack[block.span] = usual = max(self.rounding * max(typical(own), overall), least)
+            leeway[block.span] = max(usual, torch.finfo(self.dtype).eps * peak(own))
+        return slack, leeway
+
+    def _confirm(self, probe: Vector, target: int, leeway: float) -> Breach | None:
+        """Find the entry behind one wrong result, and make sure that it is the derivative that is wrong."""
+
+        def residual(span: slice) -> Vector:
+            part = only(probe, span)
+            return np.nan_to_num(
+                (self.apply(self.site, part) - self.apply(self.twin, part))[[target]], nan=1e100
             )
-    return None
 
+        source = bisect(self.probe_size, residual)
+        unit = one_hot(self.probe_size, source)
+        got, expected = (float(self.apply(site, unit)[target]) for site in (self.site, self.twin))
+        if self.probe_size > _ONE_BY_ONE:
+            leeway /= max(1.0, self.probe_size / self.result_size) ** 0.5
+        allowed = max(self.tolerance.rtol, self.rounding) * abs(expected) + leeway + self.tolerance.nondet_tol
+        if abs(got - expected) <= allowed or self._steady_error(unit)[target] <= allowed:
+            return None
+        row, column = (target, source) if self.forward else (source, target)
+        # The function itself may depend on the dtype, through an epsilon for one.
+        slopes = Gauge.around(self.site).column(column, np.array([row]))
+        if abs(got - slopes.value[0]) - slopes.spread[0] + 3 * slopes.error[0] < abs(got - expected) / 2:
+            return None
+        name = owner(self.site.subject.variables, column).name
+        what, who = (
+            ("forward-mode derivative (jvp)", "forward mode") if self.forward else ("gradient", "backward")
+        )
+        pattern, factor, phrase = relation(got, expected)
+        return Breach(
+            pattern,
+            f"The {what} for `{name}` is wrong in {self._dtype_name}, though right in float64: "
+            f"an entry {phrase}.",
+            (
+                describe_entry(
+                    self.site, row, column, f"{who} gives {got:.6g}, and {expected:.6g} in float64"
+                ),
+            ),
+            (entry_at(self.site, row, column, got, expected),),
+            factor,
+        )
 
-def _neighbours(site: Site, twin: Site) -> list[tuple[Site, Site]]:
-    variables = site.subject.variables
-    jitter = 2 * max(torch.finfo(block.dtype).eps for block in variables)
-    pairs = []
-    for _ in range(_NEIGHBOURS):
-        x = site.x * (1 + jitter * site.draw_v())
-        x = np.concatenate([block.read(block.build(x)) for block in variables])
-        try:
-            pairs.append((Site.at(site.subject, x), Site.at(twin.subject, x)))
-        except Exception:
-            continue
-    return pairs
+    def _steady_error(self, probe: Vector) -> Vector:
+        """Return how much of each error persists nearby, which rounding and flipped kinks do not."""
+        errors = []
+        for number, (low, precise) in enumerate(self._neighbours):
+            scale = 1 + 5 * number / 32
+            errors.append((self.apply(low, probe * scale) - self.apply(precise, probe * scale)) / scale)
+        steady = finite(np.abs(np.mean(errors, axis=0)) - 3 * np.std(errors, axis=0))
+        return np.where(np.isfinite(errors).any(axis=0), steady, np.inf)
 
+    @cached_property
+    def _neighbours(self) -> list[tuple[Site, Site]]:
+        site, pairs = self.site, []
+        for _ in range(_NEIGHBOURS):
+            x = site.x * (1 + 2 * torch.finfo(self.dtype).eps * site.draw_v())
+            x = np.concatenate([block.read(block.build(x)) for block in site.subject.variables])
+            try:
+                pairs.append((Site.at(site.subject, x), Site.at(self.twin.subject, x)))
+            except Exception:
+                continue
+        return pairs
 
-def _steady_part(neighbours: list[tuple[Site, Site]], u: Vector) -> Vector:
-    """Return how much of each entry's error is the same at all neighbours, and for any size of u."""
-    errors = []
-    for number, (low, precise) in enumerate(neighbours):
-        scale = 1 + 5 * number / 32
-        errors.append((low.pull(u * scale) - precise.pull(u * scale)) / scale)
-    steady: Vector = np.abs(np.mean(errors, axis=0)) - 3 * np.std(errors, axis=0)
-    return np.nan_to_num(steady)
-
-
-def _short(u: Vector) -> Vector:
-    """Round a probe to values that every dtype holds exactly."""
-    return np.round(u * 64) / 64
-
-
-def _dtype_name(site: Site) -> str:
-    blocks = site.subject.variables + site.subject.outputs
-    return str(max((block.dtype for block in blocks), key=lambda d: torch.finfo(d).eps)).removeprefix(
-        "torch."
-    )
+    @property
+    def _dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")

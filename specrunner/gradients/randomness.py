@@ -17,7 +17,7 @@ class RandomState:
         self._cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         self._numpy: Any = np.random.get_state(legacy=False)
         if self._numpy["bit_generator"] == "MT19937":
-            # numpy takes a list back 16 times faster than the array that it gave, and this runs on every call.
+            # numpy takes a list back 16 times faster than the array that it gave.
             self._numpy["state"]["key"] = self._numpy["state"]["key"].tolist()
         self._python = random.getstate()
 

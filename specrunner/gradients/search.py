@@ -10,7 +10,7 @@ from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.judge import judge
 from specrunner.gradients.ladder import Slopes
 from specrunner.gradients.tolerance import Tolerance
-from specrunner.gradients.vectors import Vector, only, peak
+from specrunner.gradients.vectors import Vector, one_hot, only, peak
 
 
 @dataclass(frozen=True)
@@ -77,3 +77,22 @@ def search_row(
     allowed = tolerance.allowed(claimed, peak(claimed))
     weights = allowed.min() / allowed
     return descend(probe.v * weights, None) if np.count_nonzero(claimed) > 1 and weights.min() > 0 else None
+
+
+def search_column(gauge: Gauge, tolerance: Tolerance, column: int) -> Fault | None:
+    """Bisect u within one column."""
+    site = gauge.site
+    slopes = gauge.column(column)
+
+    def worst_row(u: Vector) -> int:
+        return bisect(site.m, lambda rows: site.pull(only(u, rows))[[column]] - u[rows] @ slopes.value[rows])
+
+    # Rows with a kink in this column leave a residual even when right, so they are searched apart.
+    kinked = slopes.spread > 10 * slopes.error
+    for among in (kinked, ~kinked):
+        if among.any():
+            row = worst_row(site.draw_u() * among)
+            claimed = site.pull(one_hot(site.m, row))[[column]]
+            if fault := judge(gauge, tolerance, column, np.array([row]), claimed).fault:
+                return fault
+    return None

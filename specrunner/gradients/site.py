@@ -1,11 +1,13 @@
 """The function at one point: its value there, and its backward."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import _engine_run_backward
 
 from specrunner.gradients.coordinates import Block
 from specrunner.gradients.layouts import copy_with, strides_for
@@ -75,11 +77,15 @@ class Site:
     def transposed_pulls(self, directions: Sequence[Vector]) -> list[Vector]:
         """Return Jv for each v, as the backward has it, by differentiating it with respect to u."""
         incoming = [tensor.requires_grad_() for tensor in self._incoming(self.draw_u())]
-        gradients = differentiate(self._outputs, self._leaves, [u.clone() for u in incoming], graph=True)
+        gradients = self._differentiate(
+            self._outputs, self._leaves, [u.clone() for u in incoming], graph=True
+        )
         self.subject.calls.backward += 1 + len(directions)
         pushed = []
         for v in directions:
-            slopes = differentiate(gradients, incoming, [block.build(v) for block in self.subject.variables])
+            slopes = self._differentiate(
+                gradients, incoming, [block.build(v) for block in self.subject.variables]
+            )
             pairs = zip(incoming, slopes, strict=True)
             pushed.append(read([torch.zeros_like(u) if slope is None else slope for u, slope in pairs]))
             pushed[-1][self.infinite] = 0.0
@@ -95,16 +101,31 @@ class Site:
         return self._scales[output][variable]
 
     def _backward(self, u: Vector) -> Sequence[Tensor | None]:
-        self.subject.calls.backward += 1
+        subject = self.subject
+        subject.calls.backward += 1
         if self._reusable:
             try:
-                return differentiate(self._outputs, self._leaves, self._incoming(u))
+                return self._differentiate(self._outputs, self._leaves, self._incoming(u))
             except Exception:
-                # Some backwards use up what their forward saved, which training never notices.
+                # Training never notices a backward that uses up what its forward saved, or one that refuses
+                # `autograd.grad`, as reentrant checkpointing does. So from here on, do as training does.
                 self._reusable = False
-        leaves = self.subject.leaves_at(self.x)
-        outputs = self.subject.watched(self.subject.call(leaves))
-        return differentiate(outputs, leaves, self._incoming(u), keep=False)
+        leaves = subject.leaves_at(self.x)
+        roots, seeds = _in_graph(subject.watched(subject.call(leaves)), self._incoming(u))
+        with subject.context():
+            torch.autograd.backward(roots, seeds)
+        return [leaf.grad for leaf in leaves]
+
+    def _differentiate(
+        self,
+        outputs: Sequence[Tensor | None],
+        inputs: Sequence[Tensor],
+        incoming: Sequence[Tensor],
+        *,
+        graph: bool = False,
+    ) -> Sequence[Tensor | None]:
+        with self.subject.context():
+            return differentiate(outputs, inputs, incoming, graph=graph)
 
     def _incoming(self, u: Vector) -> list[Tensor]:
         u = u * self.subject.gradient_scale  # Also a copy, since a backward may write to its gradient.
@@ -123,16 +144,23 @@ def differentiate(
     incoming: Sequence[Tensor],
     *,
     graph: bool = False,
-    keep: bool = True,
 ) -> Sequence[Tensor | None]:
-    """Run autograd, passing over the outputs that are not in the graph."""
-    pairs = [(y, u) for y, u in zip(outputs, incoming, strict=True) if y is not None and y.requires_grad]
-    if not pairs:
+    """Run autograd and keep the graph, passing over the outputs that are not in it."""
+    roots, seeds = _in_graph(outputs, incoming)
+    if not roots:
         return [None] * len(inputs)
-    roots, seeds = zip(*pairs, strict=True)
-    return torch.autograd.grad(roots, inputs, seeds, retain_graph=keep, create_graph=graph, allow_unused=True)
+    # `torch.autograd.grad` ends in this call. On its way it imports sympy, which takes as long as a thousand
+    # small checks, to compare shapes that the engine compares again.
+    return _engine_run_backward(roots, seeds, True, graph, tuple(inputs), True, accumulate_grad=False)
+
+
+def _in_graph(
+    outputs: Sequence[Tensor | None], incoming: Sequence[Tensor]
+) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    pairs = [(y, u) for y, u in zip(outputs, incoming, strict=True) if y is not None and y.requires_grad]
+    return tuple(y for y, _ in pairs), tuple(u for _, u in pairs)
 
 
 def entry_scale(gradient: Vector, rows: int) -> float:
     """Estimate the largest Jacobian entry behind a probe's gradient, whose entries are sums over rows."""
-    return peak(gradient) / (2 * max(1.0, rows / max(gradient.size, 1)) ** 0.5)
+    return peak(gradient) / (2 * math.sqrt(max(1.0, rows / max(gradient.size, 1))))

@@ -42,9 +42,10 @@ def check_strides(
         return None if same else other
 
     shapes = [operand.tensor.shape for operand in subject.operands] + [b.shape for b in subject.outputs]
-    pairs: list[tuple[Layout, Layout]] = [("gapped", "gapped")]
-    if any(map(can_permute, shapes)):
-        pairs.append(("permuted", "permuted"))
+    # The two differ, since a kernel that walks both through memory is right when their layouts agree.
+    pairs: list[tuple[Layout, Layout]] = [("gapped", "permuted"), ("permuted", "gapped")]
+    if not any(map(can_permute, shapes)):
+        pairs = [("gapped", "gapped")]
     refusal = crash = None
     for inputs, gradients in pairs:
         if rerun(inputs, gradients) is None:

@@ -1,7 +1,8 @@
 """The function under test, as a repeatable map from Rⁿ to Rᵐ."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Self
 
 import numpy as np
@@ -31,6 +32,8 @@ class Subject:
         self.gradient_layout: Layout = "given"
         self.gradient_scale = 1.0
         """A power of two by which incoming gradients are shrunk, to pass under deliberate clipping."""
+        self.context: Callable[[], AbstractContextManager[object]] = nullcontext
+        """What the function and its backward run inside."""
         self.outputs: list[Block] = []
         self._bind(operands)
 
@@ -98,7 +101,8 @@ class Subject:
         copies = list(map(copy_with, tensors, self._strides))
         self.random_state.restore()
         self.calls.forward += 1
-        return self.function(copies)
+        with self.context():
+            return self.function(copies)
 
     def watched(self, outputs: Mapping[str, Tensor]) -> list[Tensor]:
         return [dense(outputs[block.name]) for block in self.outputs]

@@ -12,7 +12,8 @@ from specrunner.gradients.randomness import margin
 from specrunner.gradients.search import Probe, find_row, search_row
 from specrunner.gradients.site import entry_scale
 from specrunner.gradients.tolerance import Tolerance
-from specrunner.gradients.vectors import Vector, one_hot, peak, typical
+from specrunner.gradients.transposition import transposed
+from specrunner.gradients.vectors import Vector, largest, one_hot, peak, typical
 
 _SEARCHES = 3
 
@@ -38,7 +39,7 @@ class Survey:
             self._compare()
             if self.floor <= self.atol:
                 return Report(Agreement(self.floor))
-            if count == 4 and self.residual > self.noise / 3 and (fault := self._search()):
+            if count == 4 and (fault := self._search()):
                 return Report(fault)
         return Report(self._conclude(), self._has_kinks())
 
@@ -74,11 +75,11 @@ class Survey:
         if self.noise < self.residual < np.inf:
             self._allow_for_factors(np.array(shares), residuals)
         weakest = float(self.weights.min() * self.gauge.reach.min())
-        self.floor = margin(len(self.probes)) * self.residual / weakest if weakest else np.inf
+        self.floor = margin(len(self.probes)) * self.residual / weakest if weakest > 0 else np.inf
         self.floor += peak(self.error) / float(self.gauge.reach.min())
 
     def _allow_for_factors(self, shares: np.ndarray, residuals: Vector) -> None:
-        """Divide out a factor inside rtol that a whole gradient is off by, since it would hide other errors."""
+        """Divide out a factor inside rtol that a whole gradient is off by, which would hide other errors."""
         variables = self.site.subject.variables
         if 2 * len(variables) > len(residuals):
             shares = shares.sum(axis=1, keepdims=True)
@@ -103,31 +104,28 @@ class Survey:
         return None
 
     def _suspect_rows(self, searched: set[int]) -> Iterator[int]:
-        yield find_row(self.gauge, self.probes, self.site.draw_u() * self.weights, self.correction)
+        """Yield the rows most likely to hold a fault, those that are cheapest to find first."""
+        disagrees = self.residual > self.noise / 3
+        if disagrees:
+            yield find_row(self.gauge, self.probes, self.site.draw_u() * self.weights, self.correction)
         allowed = self.tolerance.allowed(self.size, peak(self.size)) + 3 * self.error + 1e-300
         if (residuals := self._row_residuals()) is not None:
-            yield from np.argsort(-residuals / allowed)[:_SEARCHES].tolist()
-            return
-        for _ in range(_SEARCHES - 1):
-            u = self.site.draw_u() * (allowed.min() / allowed)
-            u[list(searched)] = 0.0
-            yield find_row(self.gauge, self.probes, u, self.correction)
+            excess = np.where(residuals > 2 * self.error, residuals / allowed, 0.0)
+            yield from largest(excess, _SEARCHES)
+        elif disagrees:
+            for _ in range(_SEARCHES - 1):
+                u = self.site.draw_u() * (allowed.min() / allowed)
+                u[list(searched)] = 0.0
+                yield find_row(self.gauge, self.probes, u, self.correction)
 
     def _row_residuals(self) -> Vector | None:
         """Return each row's own residual, free of the others' noise, if the backward can be transposed."""
-        site = self.site
-        directions = [probe.v * self.correction for probe in self.probes]
-        try:
-            claimed = site.transposed_pulls(directions)
-        except Exception:
+        claimed = transposed(self.site, self.tolerance, [probe.v * self.correction for probe in self.probes])
+        if claimed is None:
             return None
-        # The backward's own derivative may be missing or wrong, which is not what is being checked.
-        u = site.draw_u()
-        mismatch = abs(site.pull(u) @ directions[0] - u @ claimed[0])
-        if not mismatch <= 1e-5 * np.linalg.norm(claimed[0]):
-            return None
-        pairs = zip(claimed, self.probes, strict=True)
-        residuals: Vector = np.max([np.abs(row - probe.slopes.value) for row, probe in pairs], axis=0)
+        residuals = np.zeros(self.site.m)
+        for row, probe in zip(claimed, self.probes, strict=True):
+            np.maximum(residuals, np.abs(row - probe.slopes.value), out=residuals)
         return residuals
 
     def _conclude(self) -> Agreement | Doubt:

@@ -1,6 +1,6 @@
 """torch's `check_undefined_grad`: a backward must treat a gradient that never arrives as zero."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -26,6 +26,9 @@ class _Withhold(torch.autograd.Function):
         return None
 
 
+_withhold: Callable[[Tensor], Tensor] = _Withhold.apply
+
+
 @torch.enable_grad()
 def check_undefined_gradients(
     function: Function, operands: Sequence[Operand], *, second: bool = False
@@ -42,7 +45,7 @@ def check_undefined_gradients(
     # All are withheld together, and then each alone while the others get zeros.
     everything = range(len(outputs))
     for withheld in [everything, *([i] for i in everything if len(outputs) > 1)]:
-        roots = [_Withhold.apply(y) if i in withheld else y for i, y in enumerate(outputs)]
+        roots = [_withhold(y) if i in withheld else y for i, y in enumerate(outputs)]
         try:
             gradients = differentiate(roots, leaves, [torch.zeros_like(root) for root in roots])
         except Exception as error:

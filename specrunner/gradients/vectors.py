@@ -47,9 +47,22 @@ def only(vector: Vector, span: slice) -> Vector:
     return part
 
 
+def finite(vector: Vector) -> Vector:
+    """Return a copy with zeros for NaN and the infinities."""
+    return np.where(np.isfinite(vector), vector, 0.0)
+
+
 def peak(vector: Vector) -> float:
     """Return the largest magnitude: NaN if there is one, and 0 for no entries."""
     return float(np.abs(vector).max()) if vector.size else 0.0
+
+
+def largest(scores: Vector, count: int) -> list[int]:
+    """Return the places of at most `count` scores above 0, the largest first."""
+    places = np.flatnonzero(scores > 0)
+    if len(places) > count:
+        places = places[np.argpartition(-scores[places], count)[:count]]
+    return [int(place) for place in places[np.argsort(-scores[places])]]
 
 
 def typical(vector: Vector) -> float:

@@ -1,25 +1,77 @@
-"""Compare the backward with finite differences, by the cheapest means that settles it."""
+"""Compare the derivatives at one site with finite differences, by the cheapest means that settles it."""
+
+from dataclasses import dataclass
+
+import torch
 
 from specrunner.gradients.contracts import check_additive, check_finite
-from specrunner.gradients.findings import Fault, Finding
+from specrunner.gradients.findings import Agreement, Breach, Fault, Finding
+from specrunner.gradients.forward_mode import check_forward_mode, refusal_of_forward_mode
 from specrunner.gradients.interface import Settings
 from specrunner.gradients.large import check_large
+from specrunner.gradients.precision import TwinComparison
 from specrunner.gradients.screen import STEP, screen
 from specrunner.gradients.site import Site
 from specrunner.gradients.tolerance import Tolerance
-from specrunner.gradients.vectors import Vector
+from specrunner.gradients.twin import dtypes_of, precise_twin
+from specrunner.gradients.vectors import Vector, one_hot
 from specrunner.gradients.whole import check_whole, is_small
 
 
-def verify(site: Site, tolerance: Tolerance, settings: Settings, u: Vector, gradient: Vector) -> Finding:
-    """Take a first probe u and its gradient, which the caller has at hand."""
-    step = settings.eps or STEP
-    if site.subject.is_double and (agreement := screen(site, tolerance, step, u, gradient)):
-        return agreement
-    if finding := check_finite(site, gradient):
+@dataclass(frozen=True)
+class Verifier:
+    tolerance: Tolerance
+    settings: Settings
+
+    def verify(self, site: Site, u: Vector, gradient: Vector, *, forward_mode: bool = False) -> Finding:
+        """Take a first probe u and its gradient, which the caller has at hand."""
+        finding: Finding | None = self._screen(site, u, gradient)
+        twin, dtype = None, torch.float64
+        if finding is None:
+            dtypes = dtypes_of(site)
+            dtype = dtypes.narrowest
+            twin = None if dtype == torch.float64 else precise_twin(site, dtypes)
+            finding = self._through_twin(site, twin, dtype, u) if twin else None
+        if finding is None:
+            twin, finding = None, self._examine(site, u, gradient)
+        if forward_mode and isinstance(finding, Agreement):
+            return self._forward_mode(site, twin, dtype) or finding
         return finding
-    finding = check_whole(site, tolerance, step) if is_small(site) else check_large(site, tolerance)
-    # Agreement on random probes shows linearity by itself, but agreement on single entries does not.
-    if settings.linear and not isinstance(finding, Fault):
-        return check_additive(site, tolerance, u, gradient) or finding
-    return finding
+
+    def _screen(self, site: Site, u: Vector, gradient: Vector) -> Agreement | None:
+        if not site.subject.is_double:
+            return None
+        return screen(site, self.tolerance, self.settings.eps or STEP, u, gradient)
+
+    def _examine(self, site: Site, u: Vector, gradient: Vector) -> Finding:
+        if broken := check_finite(site, gradient):
+            return broken
+        step, tolerance = self.settings.eps or STEP, self.tolerance
+        finding = check_whole(site, tolerance, step) if is_small(site) else check_large(site, tolerance)
+        # Agreement on random probes shows linearity by itself, but agreement on single entries does not.
+        if self.settings.linear and not isinstance(finding, Fault):
+            return check_additive(site, tolerance, u, gradient) or finding
+        return finding
+
+    def _through_twin(self, site: Site, twin: Site, dtype: torch.dtype, u: Vector) -> Finding | None:
+        """Return None if the twin has a trouble of its own, which says nothing about the real function."""
+        gradient = twin.pull(u)
+        finding = self._screen(twin, u, gradient) or self._examine(twin, u, gradient)
+        if isinstance(finding, Agreement):
+            rounded = TwinComparison(site, twin, self.tolerance, dtype).run()
+            return rounded if isinstance(rounded, Breach) or rounded.floor > finding.floor else finding
+        if isinstance(finding, Fault) and not finding.beside:
+            real = site.pull(one_hot(site.m, finding.row))[finding.column]
+            off = abs(finding.analytic - finding.numeric) - finding.spread
+            return None if abs(real - finding.numeric) - finding.spread < off / 10 else finding
+        return None if isinstance(finding, Breach) and finding.pattern in ("nan", "infinite") else finding
+
+    def _forward_mode(self, site: Site, twin: Site | None, dtype: torch.dtype) -> Breach | None:
+        if refusal := refusal_of_forward_mode(site):
+            return refusal
+        if twin is None or refusal_of_forward_mode(twin):
+            return check_forward_mode(site, self.tolerance)
+        if breach := check_forward_mode(twin, self.tolerance):
+            return breach
+        rounded = TwinComparison(site, twin, self.tolerance, dtype, forward=True).run()
+        return rounded if isinstance(rounded, Breach) else None

@@ -8,7 +8,7 @@ from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.judge import judge
 from specrunner.gradients.site import Site
 from specrunner.gradients.tolerance import Tolerance
-from specrunner.gradients.vectors import Vector, one_hot, peak, typical
+from specrunner.gradients.vectors import Vector, finite, one_hot, peak, typical
 
 
 def is_small(site: Site) -> bool:
@@ -25,7 +25,7 @@ def check_whole(site: Site, tolerance: Tolerance, step: float) -> Finding:
     for output in site.subject.outputs:
         for variable in site.subject.variables:
             block = output.span, variable.span
-            allowed[block] = tolerance.allowed(numeric[block], peak(analytic[block]))
+            allowed[block] = tolerance.allowed(finite(numeric[block]), peak(analytic[block]))
     floor = np.outer(gauge.noise.amplitude, 1 / steps)
     error = np.nan_to_num(np.abs(analytic - numeric), nan=np.inf)
     excess = np.where(error > allowed, error, 0.0)
