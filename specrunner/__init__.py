@@ -1,7 +1,7 @@
 """Test PyTorch code from YAML.
 
 These names are the whole public API. Each is imported when first used, so that the command starts
-quickly and only `gradcheck` and `gradgradcheck` bring in torch.
+quickly and only `gradcheck`, `gradgradcheck` and `Trial` bring in torch.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from specrunner.version import __version__
 if TYPE_CHECKING:
     from specrunner.api import Runner as Runner
     from specrunner.api import run as run
+    from specrunner.checks.trial import Trial as Trial
     from specrunner.gradients import gradcheck as gradcheck
     from specrunner.gradients import gradgradcheck as gradgradcheck
     from specrunner.loading import load as load
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "api": ("Runner", "run"),
+    "checks.trial": ("Trial",),
     "gradients": ("gradcheck", "gradgradcheck"),
     "loading": ("load",),
     "model.cases": ("Plan",),

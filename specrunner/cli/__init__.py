@@ -5,7 +5,10 @@ Commands import what they need when they run, since start-up time is most of `va
 
 from __future__ import annotations
 
+import errno
 import os
+import re
+import shlex
 import sys
 import traceback
 from typing import Annotated
@@ -16,6 +19,12 @@ from specrunner.cli import authoring, doctor, inspection, merge, run
 from specrunner.model.diagnostics import UsageError
 from specrunner.model.results import ExitCode
 from specrunner.version import __version__
+
+_EXHAUSTED = {
+    errno.ENOSPC: "Make room on the disk.",
+    errno.EDQUOT: "Make room on the disk.",
+    errno.EMFILE: "Lower -j, or raise the limit with `ulimit -n`.",
+}
 
 app = typer.Typer(
     name="specrunner",
@@ -54,23 +63,40 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="specrunner")
-    except UsageError as error:
-        from specrunner.report.text import printable
+        _require_command(sys.argv[1:])
+        try:
+            app(prog_name="specrunner")
+        finally:
+            _flush()
+    except Exception as error:
+        sys.exit(_explain(error))
 
+
+def _explain(error: Exception) -> ExitCode:
+    from specrunner.report.text import printable
+
+    if isinstance(error, UsageError):
         print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(ExitCode.INVALID)
-    except Exception:
-        traceback.print_exc()
+    elif isinstance(error, OSError) and error.errno in _EXHAUSTED:
+        print(f"error: {error.strerror}. {_EXHAUSTED[error.errno]}", file=sys.stderr)
+    else:
+        traceback.print_exception(error)
         print("This is a bug in specrunner. Please report it, with the stack above.", file=sys.stderr)
-        sys.exit(ExitCode.BUG)
-    finally:
-        _flush_or_forget()
+        return ExitCode.BUG
+    return ExitCode.INVALID
 
 
-def _flush_or_forget() -> None:
-    """A reader that left early, as `head` does, must not change the exit code."""
+def _require_command(arguments: list[str]) -> None:
+    if arguments and re.search(r"/|\.ya?ml\b|^specs$", arguments[0]):
+        raise UsageError(f"Say what to do with it, as in `specrunner run {shlex.join(arguments)}`.")
+
+
+def _flush() -> None:
     try:
         sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        # Or Python would try again as it exits, and change the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader that leaves early, as `head` does, is no error.
+        if not isinstance(error, BrokenPipeError):
+            raise

@@ -58,10 +58,10 @@ def _as_mapping(value: Any) -> dict[str, Any]:
 _dumps = partial(strict_json, default=_as_mapping)
 
 
-def read_run(path: Path) -> Run:
+def read_run(path: str | Path) -> Run:
     """Read what `JsonReport` wrote, in this release or an earlier one."""
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
