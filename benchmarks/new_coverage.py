@@ -30,11 +30,11 @@ def op_lists() -> dict[str, list[str]]:
 def score(label: str, ops: list[str], folder: Path) -> None:
     drafts: dict[Path, Draft] = {}
     seconds, problems = [], {}
-    with errand_runner() as run:
+    with errand_runner() as runner:
         for op in ops:
             request, started = Request.of(op, folder / f"{op}.yaml"), time.monotonic()
             try:
-                drafts[request.output] = draft = run(request.errand({}))
+                drafts[request.output] = draft = runner.run(request.errand({}))
             except specrunner.UsageError as error:
                 problems[op] = f"refused: {error}"
                 continue

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,9 @@ from specrunner.execute.local import LocalEngine
 from specrunner.execute.messages import Start
 from specrunner.execute.options import EngineOptions
 from specrunner.execute.servers import CannotStart, Servers
+from specrunner.model.cases import Job
 from specrunner.model.diagnostics import UsageError
+from specrunner.model.results import Result, Verdict
 
 _ENTRY = "specrunner.authoring.worker.steps:serve"
 
@@ -45,13 +47,29 @@ class Finished:
     error: Exception | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class ErrandRunner:
+    """All its calls share one import of torch."""
+
+    engine: LocalEngine
+    loop: asyncio.Runner
+
+    def run(self, errand: Errand) -> Any:
+        return self.loop.run(_run(self.engine.servers, errand))
+
+    def verdicts(self, jobs: Sequence[Job]) -> dict[str, Verdict]:
+        """By case id."""
+        results: list[Result] = []
+        self.loop.run(self.engine.run(jobs, results.append))
+        return {result.case.id: result.verdict for result in results}
+
+
 @contextlib.contextmanager
-def errand_runner() -> Iterator[Callable[[Errand], Any]]:
-    """A function that runs an errand and returns its result. All its calls share one import of torch."""
+def errand_runner() -> Iterator[ErrandRunner]:
     engine = LocalEngine(EngineOptions())
     with asyncio.Runner() as loop:
         try:
-            yield lambda errand: loop.run(_run(engine.servers, errand))
+            yield ErrandRunner(engine, loop)
         except CannotStart as error:
             raise UsageError(str(error)) from error
         finally:

@@ -39,6 +39,7 @@ app.command("list")(inspection.list_cases)
 app.command("init")(authoring.init)
 app.command("new")(authoring.new)
 app.command("explain")(authoring.explain)
+app.command("export")(authoring.export)
 app.command("schema")(inspection.schema)
 app.command("doctor")(doctor.doctor)
 

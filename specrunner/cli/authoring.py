@@ -45,10 +45,10 @@ def new(
 
     request = Request.of(op, output)
     files.require_absent(request.output)
-    with errand_runner() as run:
-        draft = run(request.errand({}))
+    with errand_runner() as runner:
+        draft = runner.run(request.errand({}))
         if not yes and sys.stdin.isatty() and sys.stderr.isatty():
-            draft = with_answers(request, run, draft, _ask)
+            draft = with_answers(request, runner.run, draft, _ask)
     files.create(request.output, text := request.text(draft))
     _show(text)
     _say(f"\nWrote {request.output}. {_next_step(draft, shlex.quote(str(request.output)))}")
@@ -144,9 +144,28 @@ def export(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Never overwritten.", show_default="print it"),
     ] = None,
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="Include the check's own source, even where a short script would do."),
+    ] = False,
     seed: flags.Seed = 0,
 ) -> None:
     """Print a script that repeats a case with only torch and numpy, to attach to a bug report."""
+    from specrunner.authoring import files
+    from specrunner.authoring.export import flow
+
+    if output:
+        files.require_absent(output)
+    exported = flow.export(_valid_plan(target, seed), full=full)
+    for sentence in exported.left_out:
+        _say(sentence)
+    if output:
+        files.create(output, exported.script)
+        _say(f"Wrote {output}. Run it with: python {shlex.quote(str(output))}")
+    else:
+        # Python reads a script as UTF-8, whatever the terminal's encoding.
+        with contextlib.suppress(BrokenPipeError):
+            sys.stdout.buffer.write(exported.script.encode())
 
 
 def _valid_plan(target: str, seed: int) -> Plan:

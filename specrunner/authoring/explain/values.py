@@ -59,7 +59,7 @@ def op_in_words(op: Op, setup: Setup) -> str:
 def formula_in_words(formula: Formula, setup: Setup) -> str:
     if not formula.variables:
         return " ".join(formula.text.split())
-    return with_variables(formula, lambda value: ast.Name(_inline(value, setup)))
+    return with_variables(formula, lambda _, value: ast.Name(_inline(value, setup)))
 
 
 def value_in_words(value: Value, setup: Setup, *, is_input: bool = False) -> str:

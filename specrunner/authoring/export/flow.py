@@ -1,0 +1,93 @@
+"""From a plan to a script: which cases can go in, and the code of each."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from specrunner.authoring.errands import Errand, errand_runner
+from specrunner.authoring.export.script import CaseCode, script_text
+from specrunner.model.cases import Case, Job, Plan
+from specrunner.model.diagnostics import UsageError
+from specrunner.model.manifests import manifest_of
+from specrunner.model.results import Status, Verdict
+from specrunner.model.setups import Setup
+
+_IN_ONE_PROCESS = ("gradcheck", "gradgradcheck", "runs", "expect", "raises", "matches")
+_COVERED = (
+    f"`export` covers {', '.join(f'`{name}`' for name in _IN_ONE_PROCESS)} in one process, "
+    "and `same_as_single` with `mode: ddp`."
+)
+_ERRORS_TO_REPEAT = ("Undecided", "Crash", "Timeout", "SystemExit")
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    script: str
+    left_out: tuple[str, ...]
+    """A sentence for each case that the script lacks."""
+
+
+def export(plan: Plan, *, full: bool = False) -> Export:
+    """Runs the plan's cases, since only a verdict shows whether a short script repeats it."""
+    left_out: dict[str, str] = {}
+    jobs = list(_exportable(plan, left_out))
+    codes: list[CaseCode] = []
+    env = None
+    if jobs:
+        with errand_runner() as runner:
+            verdicts = runner.verdicts(jobs)
+            for setup, case in ((job.setup, case) for job in jobs for case in job.cases):
+                verdict = verdicts[case.info.id]
+                if reason := _nothing_to_repeat(verdict):
+                    left_out[case.info.id] = reason
+                elif env not in (None, setup.env):
+                    left_out[case.info.id] = "its `env` differs from the first case's. Export it by its id."
+                else:
+                    env = setup.env
+                    function = "specrunner.authoring.worker.exporting:case_code"
+                    errand = Errand(function, (setup, case, verdict, full), setup.import_paths, env)
+                    codes.append(runner.run(errand))
+    sentences = tuple(f"{case} is left out: {reason}" for case, reason in left_out.items())
+    if not codes:
+        raise UsageError("\n".join(("No case can be exported.", *sentences, *[_COVERED] * (not jobs))))
+    return Export(script_text(codes, env or {}, sentences), sentences)
+
+
+def _exportable(plan: Plan, left_out: dict[str, str]) -> Iterator[Job]:
+    for job in plan.jobs:
+        cases = []
+        for case in job.cases:
+            if reason := _refusal(case, job.setup):
+                left_out[case.info.id] = reason
+            else:
+                # A known failure is just what a bug report is about.
+                cases.append(dataclasses.replace(case, known_failure=None))
+        if cases:
+            yield Job(dataclasses.replace(job.setup, retries=0), tuple(cases))
+
+
+def _refusal(case: Case, setup: Setup) -> str | None:
+    name = case.check.name
+    if case.skip is not None:
+        return f"it is skipped. {case.skip}"
+    if case.problem:
+        return f"it has a mistake. {case.problem.message}"
+    if setup.mode == "ddp" and name == "same_as_single":
+        return "`fault` cannot be exported." if setup.parallel and setup.parallel.fault else None
+    if name not in (*_IN_ONE_PROCESS, "same_as_single"):
+        return f"`{name}` cannot be exported."
+    if setup.parallel:
+        return f"`{name}` with `mode: {setup.mode}` cannot be exported."
+    if setup.train and manifest_of(name).judges_training:
+        return f"`{name}` with `train` cannot be exported."
+    return None
+
+
+def _nothing_to_repeat(verdict: Verdict) -> str | None:
+    if verdict.status is Status.SKIPPED:
+        return f"it is skipped here. {verdict.headline}"
+    if verdict.status is Status.ERROR and verdict.kind not in _ERRORS_TO_REPEAT:
+        return f"it ends in an error. {verdict.headline}"
+    return None
