@@ -47,7 +47,7 @@ def send_back(
         variable.grad = None
     # Not `autograd.grad`, which reentrant checkpointing refuses and which skips accumulation hooks.
     with op_code("backward"):
-        torch.autograd.backward(list(outputs.values()), [gradients[name] for name in outputs])
+        _HandOver.apply([gradients[name] for name in outputs], *outputs.values()).backward()
     return {name: variable.grad for name, variable in variables.items()}
 
 
@@ -55,6 +55,22 @@ def random_backward(subject: Subject, output: Any) -> dict[str, Tensor | None]:
     """Gradients by name; empty when no output is in the graph."""
     outputs = differentiable_outputs(output)
     return send_back(subject, outputs, random_gradients(subject, outputs)) if outputs else {}
+
+
+class _HandOver(torch.autograd.Function):
+    """A scalar whose backward gives each output its gradient.
+
+    Passing gradients to `backward` does the same, but imports sympy: half a second in every worker.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, gradients: list[Tensor], *outputs: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return torch.zeros((), dtype=torch.float32, device=outputs[0].device)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.gradients
 
 
 def _pattern(sparse: Tensor) -> Tensor:

@@ -83,6 +83,7 @@ class ProcessState:
     def __init__(self) -> None:
         self._clean = _read_all()
         self._environment = dict(os.environ)
+        self._undecoded = _undecoded_environment()
         self.disturbed = False
         """Whether the last case changed a setting. One that does may well have changed what we cannot see."""
 
@@ -104,11 +105,17 @@ class ProcessState:
             self._restore_environment()
 
     def _restore_environment(self) -> None:
-        self._environment |= SET_BY_IMPORTS
-        if os.environ != self._environment:
+        if _undecoded_environment() != self._undecoded:
+            self._environment |= SET_BY_IMPORTS
             for name in os.environ.keys() - self._environment.keys():
                 del os.environ[name]
             os.environ.update(self._environment)
+            self._undecoded = _undecoded_environment()
+
+
+def _undecoded_environment() -> dict[bytes, bytes]:
+    """Decoding every variable after every case would take a fifth of a small one's time."""
+    return dict(vars(os.environ)["_data"])
 
 
 def apply_settings(settings: TorchSettings) -> None:
