@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count, product
@@ -30,7 +31,7 @@ _UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env")
 
 
 def expand(spec: SpecFile, options: RunOptions, earlier_cases: int) -> list[Job]:
-    """The file's jobs. They are of no use if there are `spec.problems` afterwards."""
+    """The file's jobs, or none if there are `spec.problems` afterwards. Uses up `spec.tests`."""
     return _FileExpansion(spec, options, earlier_cases).jobs()
 
 
@@ -52,19 +53,27 @@ class _FileExpansion:
         if all_rows is FAILED:
             return []
         read_replaced_defaults(spec.tests, self.scope)
-        jobs = {
-            test: _TestExpansion(self, test, rows).jobs()
-            for test, rows in zip(spec.tests, all_rows, strict=True)
-        }
+        # Each test's YAML is let go once it is expanded, or a huge file would be in memory twice.
+        waiting = deque(zip(spec.tests, all_rows, strict=True))
+        spec.tests.clear()
+        all_rows.clear()
+        jobs: list[Job] = []
+        spans: dict[WrittenTest, slice] = {}
+        while waiting:
+            test, rows = waiting.popleft()
+            start = len(jobs)
+            jobs += _TestExpansion(self, test, rows).jobs()
+            if self.usage.suspects(test):
+                spans[test] = slice(start, len(jobs))
         if spec.problems:
             spec.problems += [*self.doubts.values(), *self.usage.certain_despite(spec.problems)]
             return []
         for test, unused in self.usage.problems().items():
-            jobs[test] = [
+            jobs[spans[test]] = [
                 replace(job, cases=tuple(_with_doubts(case, unused) for case in job.cases))
-                for job in jobs[test]
+                for job in jobs[spans[test]]
             ]
-        return [job for each in jobs.values() for job in each]
+        return jobs
 
     def note_doubts(self, doubts: Iterable[Problem]) -> None:
         for doubt in doubts:

@@ -87,6 +87,10 @@ class Usage:
         self._used: set[tuple[Any, ...]] = set()
         self._unused: dict[WrittenTest, dict[tuple[Any, ...], Problem]] = {}
 
+    def suspects(self, test: WrittenTest) -> bool:
+        """Whether `test` may turn out to have `problems`."""
+        return test in self._unused
+
     def problems(self) -> dict[WrittenTest, list[Problem]]:
         return {
             test: problems

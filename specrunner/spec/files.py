@@ -75,8 +75,8 @@ class _SpecReader:
     def __init__(self, spec: SpecFile) -> None:
         self.spec = spec
         self.scope = Scope(spec.problems)
-        self.rule = Rule(language().schema, "A spec", language())
-        self.test_rule = Rule({"$ref": "#/$defs/test"}, "A test", language())
+        self.rule = language().file
+        self.test_rule = language()["test"]
         self.constants: dict[str, Node] = {}
         self.paths = [spec.folder]
         self.defaults = Entries(spec.source, keys={}, values={})

@@ -34,6 +34,7 @@ _READERS: dict[str, Reader] = {
     "factory": values.read_factory,
     "fill": tensors.read_fill,
     "formula": formulas.read_formula,
+    "inputs": values.read_named_values,
     "mark": key_readers.read_mark,
     "namedValues": values.read_named_values,
     "numbers": tensors.read_numbers,

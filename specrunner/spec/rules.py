@@ -31,6 +31,10 @@ class Language:
         self.readers = readers
         self._definitions: dict[str, Rule] = {}
 
+    @cached_property
+    def file(self) -> Rule:
+        return Rule(self.schema, "A spec", self)
+
     def __getitem__(self, name: str) -> Rule:
         if name not in self._definitions:
             self._definitions[name] = Rule({"$ref": f"#/$defs/{name}"}, f"`{name}`", self)

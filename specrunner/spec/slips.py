@@ -16,7 +16,7 @@ KEY_IS_NO_WORD = (
 )
 
 _ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
-_ODD_INDENT = re.compile(rf"^ *(?:-|[\w.]+:)?({_ODD_SPACE})", re.MULTILINE)
+_ODD_INDENT = re.compile(rf"^ *(?:-|(?:- +)?[\w.-]+:)?({_ODD_SPACE})", re.MULTILINE)
 _DIGIT_GROUP = re.compile(r"0\d+(?:\.\d*)?")
 _NUMBERS_IN_BRACKETS = re.compile(r"\(([-+*/$\w., ]*)\)")
 

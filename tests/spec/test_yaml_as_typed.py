@@ -222,6 +222,7 @@ def test_later_documents_keep_constants_and_defaults():
     [
         (CLEAN.replace("    op", "\u00a0\u00a0\u00a0\u00a0op").encode(), 4, "no-break space"),
         (CLEAN.replace("op: ", "op:\u00a0").encode(), 4, "no-break space"),
+        (CLEAN.replace("name: ", "name:\u00a0").encode(), 3, "no-break space"),
         (CLEAN.replace("- name", "-\u00a0name").encode(), 3, "no-break space"),
         (CLEAN.replace("F.softmax", "größe\u00a0+ 1").encode(), 4, "no-break space"),
         (CLEAN.replace("options", "options\u200b").encode(), 7, "`options<U+200B>`"),
