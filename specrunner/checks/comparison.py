@@ -177,7 +177,7 @@ def _passing(distance: Tensor, size: Tensor, bounds: Bounds) -> tuple[float, flo
 def _advice(atol: float, rtol: float, bounds: Bounds) -> str:
     if atol == math.inf:
         return "No tolerance would pass: some entries are NaN or infinite. NaN equals only a written NaN."
-    choices = [f"atol: {_rounded_up(atol)}"] + ([f"rtol: {_rounded_up(rtol)}"] if rtol < 1 else [])
+    choices = [f"atol: {_rounded_up(atol)}"] + ([f"rtol: {_rounded_up(rtol)}"] if rtol < 0.5 else [])
     return (
         f"The tolerance is {bounds}. It would pass with {' or '.join(f'`{choice}`' for choice in choices)}."
     )

@@ -179,7 +179,7 @@ def _shapes(output: Any) -> dict[str, object]:
 def _comparable_gradients(
     subject: Subject, actual: Observation, reference: Subject, expected: Observation, shared: set[str]
 ) -> tuple[dict[str, Tensor | None], dict[str, Tensor | None]]:
-    """A sparse variable has a gradient only for the entries that it stores."""
+    """Whole numbers have no gradient, and a sparse variable has one only for the entries that it stores."""
     ours, theirs = subject.tensors(), reference.tensors()
 
     def stored(name: str, gradient: Tensor | None) -> Tensor | None:
@@ -187,7 +187,11 @@ def _comparable_gradients(
             return gradient
         return gradient.to_dense().masked_fill(ours[name].to_dense().to(gradient.device) == 0, 0)
 
-    names = [name for name in {**actual.gradients, **expected.gradients} if name in shared]
+    names = [
+        name
+        for name in {**actual.gradients, **expected.gradients}
+        if name in shared and is_inexact(ours[name].dtype) and is_inexact(theirs[name].dtype)
+    ]
     return (
         {name: stored(name, actual.gradients.get(name)) for name in names},
         {name: stored(name, expected.gradients.get(name)) for name in names},

@@ -78,6 +78,9 @@ def _arrangement(tensor: Tensor) -> object:
 @torch.no_grad()
 def _share(name: str, ours: Tensor, theirs: Tensor) -> None:
     """Both end with the numbers that the less precise one can hold, so that no rounding of inputs shows."""
+    if ours.is_nested:
+        # Two nested tensors never have equal shapes. Both come from one formula and one seed.
+        return
     if ours.shape != theirs.shape:
         raise BuildError(
             f"`{name}` has shape {list(ours.shape)} in the op and {list(theirs.shape)} in the reference.",

@@ -13,7 +13,11 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 # Digits in a name, such as `0.weight` or x2, tell causes apart. Other numbers vary from row to row.
-_NAME_OR_NUMBER = re.compile(r"(`[^`]*`)|(?<!\w)[-+]?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?")
+_NUMBER = r"(?<!\w)[-+]?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?"
+# So do the words that go with a number: its unit, and the three ways to count entries.
+_NAME_OR_NUMBER = re.compile(
+    rf"(`[^`]*`)|its only entry|(?:all|{_NUMBER} of) {_NUMBER} entries|{_NUMBER}(?: (?:[µm]?s|[kMG]?B)\b)?"
+)
 
 
 def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

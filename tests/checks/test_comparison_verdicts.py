@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import named_tests, run_specs
+from tests.support import named_tests, run_specs, write
 
 SAMPLES = Path(__file__).parent / "samples" / "comparisons"
 TESTS = [
@@ -46,3 +46,17 @@ def test_figures_of_a_budget_reach_the_reports(outcome, folder):
 
 def test_counting_memory_prints_nothing(outcome):
     assert outcome.result("passed: all bounds").stderr == ""
+
+
+def test_a_sweep_of_200_rows_names_its_one_cause_once(tmp_path):
+    spec = """
+        tests:
+          - name: forgets the batch
+            op: x[0] + 0
+            matrix: {batch: [1, 2, 3, 8], width: {from: 1, to: 50}}
+            inputs: {x: {shape: [$batch, $width]}}
+            checks: [{matches: {op: x.sum(0)}}]
+        """
+    output = run_specs(write(tmp_path, {"sweep.yaml": spec}), "sweep.yaml").output
+    assert "150 of 200 cases went wrong. Fails only when batch > 1." in output
+    assert output.count("Worst entry") == 1

@@ -78,6 +78,12 @@ def test_skips_and_notes_are_grouped():
     assert "and 39 more" in text
 
 
+def test_the_words_around_a_number_do_not_split_a_cause():
+    amounts = ("its only entry", "all 2 entries", "1 of 1,000 entries", "900 µs", "1.2 ms", "3 MB")
+    rows = [result(replace(FAIL, headline=f"Off by {each}."), row={"n": each}) for each in amounts]
+    assert printed(run_of(*rows)).count("FAILED") == 1
+
+
 def test_one_cause_across_rows_is_printed_once_and_another_cause_too():
     rows = [result(replace(FAIL, headline=f"`x` is off in {n} entries."), row={"n": n}) for n in range(200)]
     others = [result(replace(FAIL, headline=f"`{n}.bias` is off."), row={"n": -n}) for n in (1, 2)]

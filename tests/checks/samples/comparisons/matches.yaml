@@ -195,6 +195,11 @@ tests:
     op: (x.double() * 0).long() + 1000 + x.element_size()
     dtype: bfloat16
     checks: [{matches: {dtype: float32}}]
+  - name: "passed: whole numbers against floating ones"
+    op: x.cumsum(0)
+    dtype: int32
+    inputs: {x: {shape: [5], fill: arange}}
+    checks: [{matches: {dtype: float64}}]
   - name: "skipped: an absent device"
     op: torch.sin
     checks: [{matches: {device: "cuda:63"}}]
