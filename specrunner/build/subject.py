@@ -92,13 +92,16 @@ class Subject:
             )
         return output
 
-    def invoke_with(self, tensors: Mapping[str, Tensor], model: Callable[..., Any] | None = None) -> Any:
-        """`invoke`, with the named arguments, parameters and buffers replaced for this one call."""
+    def invoke_with(
+        self, tensors: Mapping[str, Tensor], invoke: Callable[[Arguments], Any] | None = None
+    ) -> Any:
+        """`invoke` or a stand-in, with the named arguments, parameters and buffers replaced for one call."""
+        call = invoke or self.invoke
         arguments = self.arguments.map(lambda name, tensor: tensors.get(name, tensor))
         if not self._slots:
-            return self.invoke(arguments, model)
+            return call(arguments)
         state = {slot: tensors[name] for name, slot in self._slots.items() if name in tensors}
-        return torch.func.functional_call(self._holder, state, (lambda: self.invoke(arguments, model),))
+        return torch.func.functional_call(self._holder, state, (lambda: call(arguments),))
 
     def autocast(self) -> AbstractContextManager[Any]:
         dtype = self.setup.settings.autocast

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,7 +17,11 @@ from specrunner.checks.costs import Costs, Reading, peak_memory, stopwatch, time
 from specrunner.checks.references import as_reference, build_reference, with_op
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import failed, passed
-from specrunner.model.results import Verdict
+from specrunner.model.results import Status, Verdict
+from specrunner.model.setups import RANK_PROCESS_MODES, Setup
+from specrunner.parallel.metering import MeteredSteps
+from specrunner.parallel.rank import Rank
+from specrunner.parallel.roles import BaseJudge, BaseWitness
 
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
 _SIZE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
@@ -37,6 +42,43 @@ def check(trial: Trial) -> Verdict:
     times = time_in_turns(*timed) if settings.keys() & {"time", "relative_to"} else [()]
     peak = run.metered(peak_memory) if "memory" in settings else None
     return judge_costs(settings, Costs(times[0], peak, *times[1:]))
+
+
+class Witness(BaseWitness):
+    shares_training = False
+
+    def report(self, rank: Rank) -> Costs:
+        settings, setup = self.trial.settings, self.trial.setup
+        steps = self._steps(rank, setup)
+        timed = [steps.seconds]
+        if "relative_to" in settings:
+            # The other op gets the mode, but nothing that is written for the tested op's layers.
+            plain = setup.parallel and dataclasses.replace(
+                setup.parallel, transform=None, sync_batchnorm=False
+            )
+            other = dataclasses.replace(with_op(setup, settings["relative_to"]), weights=None, parallel=plain)
+            with as_reference():
+                timed.append(as_reference()(self._steps(rank, other).seconds))
+        rounds = steps.rounds() if settings.keys() & {"time", "relative_to"} else 0
+        times = list(zip(*([run() for run in timed] for _ in range(rounds)), strict=True)) or [()]
+        return Costs(times[0], steps.metered(peak_memory) if "memory" in settings else None, *times[1:])
+
+    def _steps(self, rank: Rank, setup: Setup) -> MeteredSteps:
+        # A schedule may end with the test's `steps`, and the meter takes more.
+        train = setup.train and dataclasses.replace(setup.train, scheduler=None)
+        training = rank.start(rank.build(dataclasses.replace(setup, train=train)))
+        return MeteredSteps(rank, training, backward=self.trial.settings.get("backward", True))
+
+
+class Judge(BaseJudge):
+    def verdict(self, findings: Sequence[Any]) -> Verdict:
+        """That of the costliest rank."""
+        has_ranks = self.trial.setup.mode in RANK_PROCESS_MODES
+        verdicts = [
+            judge_costs(self.trial.settings, costs, f"A step on rank {rank}" if has_ranks else "A step")
+            for rank, costs in enumerate(findings)
+        ]
+        return max(verdicts, key=lambda each: (each.status is Status.FAILED, *each.data["figures"].values()))
 
 
 def judge_costs(settings: Mapping[str, Any], costs: Costs, what: str = "One run") -> Verdict:

@@ -117,7 +117,8 @@ def _loss(training: Training) -> float:
 
 def _persistent_state(training: Training) -> dict[Kind, Named]:
     state = state_of(training, frozenset({"parameters", "optimizer"}))
-    return {"parameters": state["parameters"], "buffers": _persistent(training.subject)} | state
+    state["buffers"] = _persistent(training.subject)
+    return {kind: state[kind] for kind in _SUBJECTS}
 
 
 def _persistent(subject: Subject) -> Named:

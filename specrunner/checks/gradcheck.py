@@ -15,6 +15,7 @@ from specrunner.build.seeds import derived_seed
 from specrunner.build.subject import Subject
 from specrunner.checks.trial import Trial
 from specrunner.model.results import Status, Verdict
+from specrunner.parallel.modes.data_parallel import through_replicas
 
 _ENDINGS = {
     "passed": (Status.PASSED, ""),
@@ -32,9 +33,11 @@ def examine(trial: Trial, method: Callable[..., gradients.GradientResult]) -> Ve
     subject.move_off_constants()
     operands = _operands(subject, trial.settings.get("wrt"))
     names = [operand.name for operand in operands]
+    is_split = trial.setup.mode == "data_parallel"
+    invoke, notes = through_replicas(subject, trial.devices) if is_split else (None, ())
 
     def function(tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
-        subject.output = subject.invoke_with(dict(zip(names, tensors, strict=True)))
+        subject.output = subject.invoke_with(dict(zip(names, tensors, strict=True)), invoke)
         return tensors_in(subject.output, "output")
 
     subject.seed_call()
@@ -47,9 +50,8 @@ def examine(trial: Trial, method: Callable[..., gradients.GradientResult]) -> Ve
             raise
         raise blame(error, stage) from error
     status, kind = _ENDINGS[result.verdict]
-    return Verdict(
-        status, result.headline, result.details, kind, {"gradient": result.to_json()}, result.notes
-    )
+    data = {"gradient": result.to_json()}
+    return Verdict(status, result.headline, result.details, kind, data, (*notes, *result.notes))
 
 
 def _settings(trial: Trial) -> gradients.Settings:

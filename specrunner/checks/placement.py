@@ -46,8 +46,9 @@ class Judge(BaseJudge):
             return skipped(f"The replicas share {replicas[0][1]}, so no tensor can be on another's device.")
         for number, (_, device, found) in enumerate(replicas):
             if found:
+                elsewhere = next(iter(found.values()))
                 return failed(
-                    f"Replica {number} is on {device}, but has {listed(found)} on {next(iter(found.values()))}.",
+                    f"Replica {number} is on {device}, but has {listed(found)} on {elsewhere}.",
                     "Only parameters and buffers follow a module to its device: register it as a buffer.",
                     kind="WrongDevice",
                 )

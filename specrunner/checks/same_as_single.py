@@ -22,7 +22,7 @@ from specrunner.parallel.failures import placed
 from specrunner.parallel.rank import parts_of_batch, state_of
 from specrunner.parallel.records import Evaluation, Kind, Named, Step
 from specrunner.parallel.roles import BaseJudge, BaseWitness, on_rank
-from specrunner.parallel.single_run import SingleRun
+from specrunner.parallel.single_run import NO_PROCESS_GROUP, SingleRun
 from specrunner.parallel.sync_batchnorm import batch_norms_in_use
 
 _SINGLE = "the single run"
@@ -49,6 +49,8 @@ class Judge(BaseJudge):
         super().__init__(trial)
         self._clues = causes.Clues()
         self._difference: _Difference | None = None
+        self._followers: dict[str, str] = {}
+        """The first difference of each other kind in the same step."""
         self._verdict: Verdict | None = None
         self._distances: dict[int, list[float]] = defaultdict(list)
         self._overall = 0.0
@@ -74,7 +76,8 @@ class Judge(BaseJudge):
                 "Write a `loss` that depends on the parameters.",
                 kind="NothingCompared",
             )
-        return dataclasses.replace(self._verdict or passed(), data={"distances": distances})
+        notes = tuple(self._single.notes)
+        return dataclasses.replace(self._verdict or passed(), data={"distances": distances}, notes=notes)
 
     def _start(self, ranks: Sequence[Step]) -> None:
         self._single = SingleRun(self.trial)
@@ -128,13 +131,18 @@ class Judge(BaseJudge):
         found.add("loss", loss, expected if math.isfinite(expected) else math.nan)
         if found.mismatches and not self._difference:
             ranks = [f"{each.loss:.6g} on rank {rank}" for rank, each in theirs.items()]
+            digits = 12 if math.isclose(loss, expected, rel_tol=1e-4) else 6
             verdict = failed(
-                f"The loss is {loss:.6g}, and {expected:.6g} in {_SINGLE}.",
+                f"The loss is {loss:.{digits}g}, and {expected:.{digits}g} in {_SINGLE}.",
                 *([f"It is the mean of {', '.join(ranks)}, each weighted by its slice."] * (len(ranks) > 1)),
                 *found.mismatches[0].details[1:],
                 kind="Mismatch",
             )
-            where = on_rank(self.trial, min(theirs), number) if len(ranks) == 1 else f"In step {number}"
+            where = (
+                on_rank(self.trial, min(theirs), number)
+                if len(ranks) == 1
+                else f"Over all ranks, in step {number}"
+            )
             self._difference = _Difference("loss", where, verdict)
 
     def _compare_state(self, ranks: Sequence[Step]) -> None:
@@ -158,6 +166,10 @@ class Judge(BaseJudge):
                 if found.mismatches and not self._difference:
                     where = on_rank(self.trial, rank, number) or "Before training"
                     self._difference = _Difference(kind, where, found.verdict())
+                elif found.mismatches and not self._verdict:
+                    self._followers.setdefault(
+                        kind, placed(found.verdict(), on_rank(self.trial, rank)).headline
+                    )
             if number and kind != "buffer":
                 self._distances[rank][-1] = max(self._distances[rank][-1], seen[identity])
 
@@ -196,11 +208,12 @@ class Judge(BaseJudge):
             return errored(causes.random_op(setup), verdict.headline, kind="RandomOp")
         self._clues.batch_norms = batch_norms_in_use(self._single.players[0].subject)
         cause, *advice = causes.cause(setup, difference.kind, number, self._clues)
+        followers = [text for kind, text in self._followers.items() if kind != difference.kind]
         doubts = self._single.batch.doubts(parts_of_batch(setup))
         return dataclasses.replace(
             verdict,
             headline=f"{verdict.headline} {cause}".strip(),
-            details=(*doubts, *advice, *verdict.details),
+            details=(*doubts, *advice, *verdict.details, *followers),
         )
 
 
@@ -218,7 +231,7 @@ def _in_the_single_run(raised: OpRaised) -> Exception:
     if is_out_of_memory(raised.error):
         return raised
     headline = f"In the single run, the {raised.stage} raised {describe(raised.error)}"
-    if "process group has not been initialized" in str(raised.error):
+    if NO_PROCESS_GROUP in str(raised.error):
         headline = (
             f"The {raised.stage} needs a process group, and the single run has none. "
             "Put the call under `if dist.is_initialized()`, or check `ranks_agree` instead."

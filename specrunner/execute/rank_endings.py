@@ -18,6 +18,7 @@ from specrunner.model.trainings import BARRIER_TIMEOUT, Failure, ranks_named
 _GLOO_MISMATCH = "gloo::EnforceNotMet"
 _IN_A_COLLECTIVE = re.compile(r'  File ".*/torch/(distributed/|nn/parallel/distributed\.py)')
 _IN_BACKWARD = re.compile(r'  File ".*/torch/autograd/graph\.py", line \d+ in _engine_run_backward')
+_CALLING_A_MODULE = re.compile(r'  File ".*/torch/nn/modules/module\.py", line \d+ in \w*_call_impl\n?')
 _SAME_ORDER = "Every rank must enter the same collectives in the same order. Look for one inside an `if`."
 
 
@@ -41,7 +42,7 @@ def blame(ranks: Sequence[RankState], parallel: Parallel, passed: str) -> Failur
         return Failure(_with(verdict, _fault(parallel, [rank], "crash"), since, *stacks(ranks, but=[rank])))
     if own:
         failure = raised[own[0]].failure
-        alike = [rank for rank in own[1:] if raised[rank].failure.message == failure.message]
+        alike = [rank for rank in own[1:] if _gist(raised[rank].failure) == _gist(failure)]
         if failure.verdict.status is not Status.FAILED:
             return failure
         also = f"The same happened on {ranks_named(alike)}." if alike else ""
@@ -62,7 +63,9 @@ def stacks(ranks: Sequence[RankState], but: Sequence[int] = ()) -> list[str]:
         if isinstance(each.news, Arrived):
             places[f": at the barrier {each.news.place}."].append(rank)
         else:
-            places[next(iter(stack_details("", each.stack)), ": left no stack.")].append(rank)
+            places[
+                next(iter(stack_details("", _CALLING_A_MODULE.sub("", each.stack))), ": left no stack.")
+            ].append(rank)
     return [ranks_named(numbers).capitalize() + place for place, numbers in places.items()]
 
 
@@ -105,6 +108,10 @@ def _fault(parallel: Parallel, ranks: Sequence[int], *actions: str) -> str:
     if fault and fault.rank in ranks and fault.action in actions:
         return f"The test's `fault` makes rank {fault.rank} {fault.action} at step {fault.step}."
     return ""
+
+
+def _gist(failure: Failure) -> tuple[str, ...]:
+    return (*failure.type_names, failure.message.partition("\n")[0])
 
 
 def _innermost(dump: str) -> str:

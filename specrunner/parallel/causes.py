@@ -27,8 +27,8 @@ def cause(setup: Setup, first: str, step: int, clues: Clues) -> tuple[str, ...]:
     parallel = setup.parallel
     if clues.unshared:
         return (
-            f"{listed(clues.unshared)} differs between ranks and is never broadcast: register it as a buffer.",
-            "Each rank builds the op from a seed of its own. Only parameters and buffers are copied from rank 0.",
+            f"{listed(clues.unshared)} differs by rank and is never broadcast: register it as a buffer.",
+            "Each rank builds the op from its own seed. Only parameters and buffers are copied from rank 0.",
         )
     if clues.unshared_buffers and not parallel.broadcast_buffers:
         return ("It is never broadcast, because of `broadcast_buffers: false`.",)
@@ -46,6 +46,10 @@ def cause(setup: Setup, first: str, step: int, clues: Clues) -> tuple[str, ...]:
             f"Batch norm sees only its own slice: {remedy} `sync_batchnorm: true`.",
             f"These layers take their statistics from the batch: {listed(clues.batch_norms)}.",
         )
+    ranks = parallel.world_size
+    if clues.loss_factor and ranks > 1 and math.isclose(clues.loss_factor * ranks, 1, rel_tol=0.2):
+        # Uneven slices, or a penalty beside the sum, keep the factor from being exact.
+        return (f"That is a factor of about {ranks}, the world size: make the loss a mean over the samples.",)
     return ("", _usual_causes(setup, first))
 
 
@@ -65,7 +69,8 @@ def _factor(world_size: int, factor: float, loss_factor: float | None) -> tuple[
     times = 1 / factor if 0 < factor < 1 else factor
     if factor < 0 or not math.isclose(times, world_size, rel_tol=0.02):
         return (f"The gradients are off by a factor of {factor:.4g}.",)
-    size = f"The gradients are too {'small' if factor < 1 else 'large'} by a factor of {world_size}, the world size"
+    too = "too small" if factor < 1 else "too large"
+    size = f"The gradients are {too} by a factor of {world_size}, the world size"
     if loss_factor and math.isclose(loss_factor, factor, rel_tol=0.02):
         remedy = "make the loss a mean over the samples" if factor < 1 else "divide by each rank's own count"
         return (
@@ -91,6 +96,6 @@ def _usual_causes(setup: Setup, first: str) -> str:
         "count of its own slice, or state that is set from one slice.",
         "gradient": "The loss is right, so look at the backward: a collective that autograd cannot see, a "
         "`comm_hook`, or a hook that changes gradients before they are averaged.",
-        "parameter": "The gradients are right, so look at the optimizer, or at a forward that changes weights.",
+        "parameter": "The gradients are right, so look at the optimizer, or a forward that sets weights.",
         "buffer": "A buffer that is computed from the data must be reduced over the ranks.",
     }[first]

@@ -20,7 +20,9 @@ _WIDE_ROUNDINGS = 64
 _LEAST_SHARE_OF_ATOL = {torch.float64: 1e-5, torch.float32: 0.1}
 
 
-def comparison(trial: Trial, other: str, terms: float, overall: float = 1.0, **more: bool) -> Comparison:
+def comparison(
+    trial: Trial, other: str, terms: float, overall: float = 1.0, *, nan_equals_nan: bool = False
+) -> Comparison:
     """For sums of numbers as large as `terms`, in a training whose loss and gradients reach `overall`.
 
     A written `atol` stands. The default one grows by what such sums lose to rounding, and shrinks for a
@@ -40,7 +42,7 @@ def comparison(trial: Trial, other: str, terms: float, overall: float = 1.0, **m
         rounding = _ROUNDINGS.get(dtype, _WIDE_ROUNDINGS) * torch.finfo(dtype).eps * terms
         return Bounds(plain.rtol, share * plain.atol + rounding)
 
-    return Comparison(bounds, other, **more)
+    return Comparison(bounds, other, nan_equals_nan)
 
 
 def largest(tensor: Tensor) -> float:

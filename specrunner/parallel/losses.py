@@ -31,7 +31,7 @@ class Loss:
         self._function = subject.values.function(formula, names) if formula else None
         self.needs_output = formula is None or "output" in formula.names
         self.calls_model = self.needs_output or bool(formula and re.search(r"\bmodel\s*\(", formula.code))
-        """False for a formula that reaches the model some other way: `model.encode(x)`, `mylib.loss(model)`."""
+        """False for a formula that reaches it some other way: `model.encode(x)`, `mylib.loss(model)`."""
         self._targets: dict[tuple[str, int], Tensor] = {}
 
     def __call__(self, part: Slice, arguments: Arguments, model: Callable[..., Any], output: Any) -> Tensor:

@@ -1,7 +1,7 @@
 """The two halves of a check that judges training.
 
-Its module may offer a `Witness`, which runs on every rank, and a `Judge`, which runs in the referee: a
-process without a process group. Neither calls a collective. For a half that it leaves out, the class here serves.
+Its module may offer a `Witness`, which runs on every rank, and a `Judge`, which runs in the referee, outside
+the ranks' process group. Neither calls a collective. For a half that it leaves out, the class here serves.
 """
 
 from __future__ import annotations

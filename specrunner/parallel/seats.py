@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -53,3 +55,9 @@ class GroupSeat(Seat):
             received = tensor.detach().contiguous()
             dist.broadcast(received, 0)
             tensor.copy_(received)
+
+
+def use_loopback() -> None:
+    """Or a process group on one host would listen on its public address."""
+    name = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ.update(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)

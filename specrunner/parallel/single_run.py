@@ -9,13 +9,17 @@ tolerance need not grow with the number of steps.
 from __future__ import annotations
 
 import functools
+import pickle
 import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
+from torch.distributed import HashStore  # type: ignore[attr-defined]
 
+from specrunner.build.errors import OpRaised
 from specrunner.checks.trial import Trial
 from specrunner.model.setups import Train
 from specrunner.parallel.modes import mode_named
@@ -24,8 +28,10 @@ from specrunner.parallel.played_ranks import Table
 from specrunner.parallel.rank import gradients_of
 from specrunner.parallel.records import Evaluation, Named
 from specrunner.parallel.replicas import build_replica
-from specrunner.parallel.seats import Seat
+from specrunner.parallel.seats import Seat, use_loopback
 from specrunner.parallel.training import Training
+
+NO_PROCESS_GROUP = "process group has not been initialized"
 
 Compare = Callable[[int, int, Evaluation], Named]
 """Takes a player's number, the evaluation's, and what was found. Returns the gradients to go on with."""
@@ -35,7 +41,40 @@ class SingleRun:
     """It has one player for the whole batch or, where ranks step on their own, one for each rank."""
 
     def __init__(self, trial: Trial) -> None:
-        setup = trial.setup
+        self._trial = trial
+        self.notes: list[str] = []
+        self.drew_random_numbers = False
+        self._table: Table | None = None
+        try:
+            self._build()
+        except OpRaised as raised:
+            self._start_again_in_a_group(raised)
+
+    def ranks_of(self, player: int, world_size: int) -> Sequence[int]:
+        return [player] if self._table else range(world_size)
+
+    def step(self, number: int, compare: Compare) -> None:
+        try:
+            self._step(number, compare)
+        except OpRaised as raised:
+            if number > 1:
+                raise
+            self._start_again_in_a_group(raised)
+            self._step(number, compare)
+
+    def _start_again_in_a_group(self, raised: OpRaised) -> None:
+        """Only for an op that insists: in a group, this run shares the mistakes of its distributed path."""
+        if NO_PROCESS_GROUP not in str(raised.error) or self._table:
+            raise raised
+        use_loopback()
+        dist.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)
+        self.notes.append(
+            "The op needs a process group, so the single run had one of its own, with one rank."
+        )
+        self._build()
+
+    def _build(self) -> None:
+        trial, setup = self._trial, self._trial.setup
         assert setup.parallel is not None
         mode = mode_named(setup.mode)
         self._table = Table(trial.device, setup.parallel.world_size) if mode.local_steps else None
@@ -45,12 +84,8 @@ class SingleRun:
             for seat in (self._table.seats if self._table else [Seat((trial.device,))])
         ]
         self.batch = self.players[0].batch(1)
-        self.drew_random_numbers = False
 
-    def ranks_of(self, player: int, world_size: int) -> Sequence[int]:
-        return [player] if self._table else range(world_size)
-
-    def step(self, number: int, compare: Compare) -> None:
+    def _step(self, number: int, compare: Compare) -> None:
         first = self.players[0]
         self.batch = first.batch(number)
         steps = [
@@ -96,5 +131,8 @@ def _generators(device: torch.device) -> list[Any]:
     states = [torch.get_rng_state()]
     if device.type != "cpu":
         states.append(torch.get_device_module(device).get_rng_state(device))
-    _, keys, *position = np.random.get_state()
-    return [random.getstate(), bytes(keys), position, *(state.numpy().tobytes() for state in states)]  # type: ignore[call-overload]
+    return [
+        random.getstate(),
+        pickle.dumps(np.random.get_state()),
+        *(each.numpy().tobytes() for each in states),
+    ]

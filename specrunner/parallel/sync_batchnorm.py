@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ class SyncBatchNorm(BatchNorm):
         nn.Module.__init__(self)
         vars(self).update(vars(layer))
         self.seat = seat
-        self.check_axes = layer._check_input_dim
+        self.check_axes: Callable[[Tensor], None] = layer._check_input_dim
 
     def _check_input_dim(self, input: Tensor) -> None:
         self.check_axes(input)
@@ -57,12 +58,12 @@ class SyncBatchNorm(BatchNorm):
         axes = [0, *range(2, input.dim())]
         by_channel = [1, input.shape[1]] + [1] * (input.dim() - 2)
         own_count = wide.new_full((1,), input.numel() // input.shape[1])
-        sums = _Total.apply(torch.cat([wide.sum(axes), own_count]), self.seat)
+        sums = _total(torch.cat([wide.sum(axes), own_count]), self.seat)
         if (count := sums[-1].item()) < 2:
             raise ValueError(f"Expected more than 1 value per channel when training, got {count:g} in all")
         mean = sums[:-1] / count
         centred = wide - mean.view(by_channel)
-        variance = _Total.apply(centred.square().sum(axes), self.seat) / count
+        variance = _total(centred.square().sum(axes), self.seat) / count
         if self.training and self.track_running_stats:
             self._track(mean, variance * count / (count - 1))
         output: Tensor = centred * (variance + self.eps).rsqrt().view(by_channel)
@@ -92,7 +93,10 @@ class _Total(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _Total.apply(gradient, ctx.seat), None
+        return _total(gradient, ctx.seat), None
+
+
+_total: Callable[[Tensor, Seat], Tensor] = _Total.apply
 
 
 def _uses_the_batch(layer: BatchNorm) -> bool:

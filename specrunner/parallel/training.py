@@ -18,7 +18,7 @@ from specrunner.model.setups import Train
 from specrunner.parallel.batches import Batch, Slice
 from specrunner.parallel.failures import Stopped
 from specrunner.parallel.losses import Loss
-from specrunner.parallel.modes.alone import Mode
+from specrunner.parallel.modes.alone import Mode, axes_by_id
 from specrunner.parallel.seats import Seat
 from specrunner.parallel.sync_batchnorm import synchronise_batch_norms
 from specrunner.parallel.updates import Updater
@@ -126,25 +126,13 @@ class Training:
 
     def _output(self, part: Slice, arguments: Arguments) -> Any:
         with op_code("forward"):
-            return forward_through(self.mode, arguments, part.axes)
+            return self.mode.forward(arguments, part.axes)
 
     def _loss_for_updater(self, own: float) -> Tensor:
         loss = torch.tensor(own, dtype=torch.float64)
         if not (self.updater and self.updater.reads_loss) or self.mode.local_steps:
             return loss
         return self.seat.total(loss.to(self.seat.device)).cpu() / self.seat.world_size
-
-
-def forward_through(mode: Mode, arguments: Arguments, axes: Mapping[str, int]) -> Any:
-    def invoke(model: Any, *groups: dict[str, Any]) -> Any:
-        return mode.subject.invoke(Arguments(*groups), model)
-
-    groups = (arguments.inputs, arguments.options, arguments.given)
-    return mode.call(invoke, groups, {}, axes_by_id(arguments, axes))
-
-
-def axes_by_id(arguments: Arguments, axes: Mapping[str, int]) -> dict[int, int | None]:
-    return {id(tensor): axes.get(name) for name, tensor in arguments.tensors().items()}
 
 
 class _Wrapped:

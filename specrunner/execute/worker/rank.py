@@ -5,14 +5,14 @@ from __future__ import annotations
 import datetime
 import os
 import re
-import sys
 import threading
 import traceback
 
 import torch
 import torch.distributed as dist
+from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
-from specrunner.build.errors import OpRaised, op_code
+from specrunner.build.errors import BuildError, OpRaised, op_code
 from specrunner.checks.trial import Trial
 from specrunner.execute.rank_messages import Arrived, Assignment, Raised, Seating
 from specrunner.execute.wire import Channel
@@ -20,7 +20,7 @@ from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import apply_settings, use_threads
 from specrunner.parallel.rank import Rank
 from specrunner.parallel.records import Record, Report, pack
-from specrunner.parallel.seats import GroupSeat
+from specrunner.parallel.seats import GroupSeat, use_loopback
 
 _COLLECTIVE_ERROR = re.compile(r"gloo/transport|Connection (reset|closed) by peer|Timed out waiting|NCCL")
 _LEAST_TIME_TO_CONNECT = datetime.timedelta(seconds=30)
@@ -45,7 +45,7 @@ def serve(channel: Channel) -> None:
         _join(seating, parallel.world_size, datetime.timedelta(seconds=parallel.barrier_timeout))
         rank.run()
     except (Exception, SystemExit) as error:
-        cause = error.error if isinstance(error, OpRaised) else error
+        cause = (error.__cause__ or error) if isinstance(error, OpRaised | BuildError) else error
         in_collective = isinstance(cause, dist.DistError) or (
             isinstance(cause, RuntimeError) and bool(_COLLECTIVE_ERROR.search(str(cause)))
         )
@@ -66,14 +66,13 @@ def _join(seating: Seating, world_size: int, timeout: datetime.timedelta) -> Non
     rendezvous, patience = seating.rendezvous, max(timeout, _LEAST_TIME_TO_CONNECT)
     # Or NCCL's watchdog would end the process, where we want an exception.
     os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
-    store: dist.Store
+    store: Store
     with op_code("start of the process group"):
         if rendezvous.address:
-            store = dist.PrefixStore(rendezvous.name, dist.TCPStore(*rendezvous.address, timeout=patience))
+            store = PrefixStore(rendezvous.name, TCPStore(*rendezvous.address, timeout=patience))
         else:
-            loopback = "lo0" if sys.platform == "darwin" else "lo"
-            os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-            store = dist.FileStore(rendezvous.name, world_size)
+            use_loopback()
+            store = FileStore(rendezvous.name, world_size)
         dist.init_process_group(
             seating.backend, store=store, rank=seating.rank, world_size=world_size, timeout=patience
         )

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from specrunner.build.arguments import Arguments
 from specrunner.build.subject import Subject
 from specrunner.model.setups import Parallel
 from specrunner.parallel.replicas import Replica
@@ -42,6 +43,15 @@ class Mode:
         """`function(op, *args, **kwargs)` as one forward. `axes` has the split axis of tensors, by `id`."""
         return self.wrapper(function, args, kwargs)
 
+    def forward(self, arguments: Arguments, axes: Mapping[str, int]) -> Any:
+        """The test's own call of the op."""
+
+        def invoke(model: Any, *groups: dict[str, Any]) -> Any:
+            return self.subject.invoke(Arguments(*groups), model)
+
+        groups = (arguments.inputs, arguments.options, arguments.given)
+        return self.call(invoke, groups, {}, axes_by_id(arguments, axes))
+
     def wraps_whole_loss(self, calls_model: bool) -> bool:
         """Whether the loss must be worked out inside one forward of the wrapper."""
         return False
@@ -74,3 +84,7 @@ class Mode:
     def replicas(self) -> list[Any]:
         """The op as each forward in this process last saw it, in the order of the seat's devices."""
         return [self.subject.model]
+
+
+def axes_by_id(arguments: Arguments, axes: Mapping[str, int]) -> dict[int, int | None]:
+    return {id(tensor): axes.get(name) for name, tensor in arguments.tensors().items()}

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from specrunner.build.arguments import Arguments
 from specrunner.build.layouts import copy_of
 from specrunner.build.nested import map_tensors, tensors_in
 from specrunner.build.subject import Subject
-from specrunner.parallel.batches import narrowed
+from specrunner.parallel.batches import Batch, narrowed
 from specrunner.parallel.modes.alone import Mode
 from specrunner.parallel.replicas import Replica
 from specrunner.parallel.seats import Seat
@@ -58,6 +59,14 @@ class DataParallel(Mode):
 
     def replicas(self) -> list[Any]:
         return [replica.model for replica in self._last]
+
+
+def through_replicas(
+    subject: Subject, devices: tuple[torch.device, ...]
+) -> tuple[Callable[[Arguments], Any], tuple[str, ...]]:
+    """The op's call under `DataParallel`, for a check that does not train, and the mode's notes."""
+    mode, axes = DataParallel(subject, Seat(devices)), Batch(subject, subject.draw).axes
+    return lambda arguments: mode.forward(arguments, axes), mode.notes
 
 
 class _Scattered(nn.DataParallel):  # type: ignore[type-arg]

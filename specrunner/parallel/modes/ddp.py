@@ -34,7 +34,7 @@ class Ddp(Mode):
             self.wrapper = DistributedDataParallel(
                 self.replica,
                 broadcast_buffers=settings.broadcast_buffers,
-                bucket_cap_mb=settings.bucket_cap_mb,  # type: ignore[arg-type]
+                bucket_cap_mb=settings.bucket_cap_mb,
                 find_unused_parameters=settings.find_unused_parameters,
                 static_graph=settings.static_graph,
             )

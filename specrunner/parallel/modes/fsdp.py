@@ -40,8 +40,8 @@ class Fsdp(Mode):
     def whole(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, DTensor):
             return tensor
-        with op_code("gathering of shards"):
-            whole: Tensor = tensor.detach().full_tensor()
+        with op_code("gathering of shards"), torch.no_grad():
+            whole: Tensor = tensor.full_tensor()
         return whole
 
     def own_part(self, whole: Tensor, parameter: Tensor) -> Tensor:
