@@ -42,6 +42,8 @@ class Draft:
     verdict: Verdict | None = None
     """Of the gradient check."""
     source_file: str = ""
+    losses: tuple[str, ...] = ()
+    """A sentence for each call on the way that crashed or hung."""
 
 
 def spec_text(draft: Draft, header: Sequence[str], paths: Sequence[str]) -> str:
@@ -49,6 +51,8 @@ def spec_text(draft: Draft, header: Sequence[str], paths: Sequence[str]) -> str:
     if draft.problem:
         lines += _comment(f"TODO: No call of {draft.op} worked. Put a value in place of each {BLANK}.")
         lines += _comment(f"The call that got furthest: {draft.problem}")
+    else:
+        lines += (line for loss in draft.losses for line in _comment(f"Beware: {loss}"))
     lines += _comment("`specrunner explain KEY` describes any key, such as `fill`, `checks` or `matrix`.")
     if paths:
         lines.append(f"paths: {spelled(list(paths))}  # where the op is imported from, seen from this file")

@@ -15,7 +15,7 @@ import typer
 from specrunner.cli import flags
 from specrunner.model.diagnostics import UsageError
 from specrunner.model.results import ExitCode, Status
-from specrunner.report.text import counted, listed, printable
+from specrunner.report.text import printable
 
 if TYPE_CHECKING:
     from specrunner.authoring.drafts import Draft

@@ -32,26 +32,24 @@ class CaseCode:
     about: tuple[str, ...]
     """Paragraphs for the function's docstring."""
     body: str
+    """In one that starts ranks, `THIS_CASE` stands for its function, which takes `rank`."""
     imports: tuple[str, ...] = ()
     """The modules of the op, and others that the spec names."""
     folders: tuple[str, ...] = ()
     """Where those are that are not installed."""
-    engine_modules: tuple[str, ...] = ()
-    """Ours, that `body` imports from the script's own copy."""
+    engine_names: tuple[tuple[str, str], ...] = ()
+    """Each module of ours and name in it that `body` needs from the script's own copy."""
     data: Mapping[str, str] = field(default_factory=dict)
     """Files for that copy to read, in base64."""
 
 
 def script_text(cases: Sequence[CaseCode], env: Mapping[str, str], notes: Sequence[str] = ()) -> str:
     names = [f"case_{number}" for number in range(1, len(cases) + 1)]
-    functions = [
-        f"def {name}():\n{textwrap.indent(f'{_docstring(case.id, *case.about)}{case.body}', '    ')}"
-        for name, case in zip(names, cases, strict=True)
-    ]
+    functions = list(map(_function, names, cases))
     table = "".join(f"        {case.id!r}: {name},\n" for name, case in zip(names, cases, strict=True))
     embedded = list(_embedded(cases))
     main = f'if __name__ == "__main__":\n    run_cases({{\n{table}    }})'
-    helpers, imports = _definitions([*functions, main, "unpacked" * bool(embedded)])
+    helpers, imports = _definitions([*functions, main])
     folders = list(dict.fromkeys(folder for case in cases for folder in case.folders))
     own = [f"import {module}" for module in dict.fromkeys(each for case in cases for each in case.imports)]
     imports |= {"import sys"} if folders else set()
@@ -71,7 +69,7 @@ def script_text(cases: Sequence[CaseCode], env: Mapping[str, str], notes: Sequen
 def _docstring(*paragraphs: str) -> str:
     wrapped = (textwrap.fill(one_line(each), 100, break_long_words=False) for each in paragraphs if each)
     text = "\n\n".join(wrapped).replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
-    return f'"""{text}\n"""\n'
+    return f'"""{text}\n"""\n' if "\n" in text or text.endswith('"') else f'"""{text}"""\n'
 
 
 def _import_blocks(imports: Iterable[str]) -> Iterator[str]:
@@ -80,13 +78,19 @@ def _import_blocks(imports: Iterable[str]) -> Iterator[str]:
         yield "\n".join(line for line in ordered if bool(re.search(r" (torch|numpy)\b", line)) is wanted)
 
 
+def _function(name: str, case: CaseCode) -> str:
+    body, starts_ranks = re.subn(r"(?<=on_ranks\()THIS_CASE", name, case.body)
+    code = textwrap.indent(_docstring(case.id, *case.about) + body, "    ")
+    return f"def {name}({'rank=None' * bool(starts_ranks)}):\n{code}"
+
+
 def _embedded(cases: Sequence[CaseCode]) -> Iterator[str]:
-    if not (modules := {module for case in cases for module in case.engine_modules}):
+    if not (wanted := [name for case in cases for name in case.engine_names]):
         return
-    sources = "".join(f"{name!r}: {_literal(source)},\n" for name, source in engine_sources(modules).items())
-    data = "".join(f"{name!r}: {encoded!r},\n" for case in cases for name, encoded in case.data.items())
+    sources = "".join(f"{name!r}: {_literal(source)},\n" for name, source in engine_sources(wanted).items())
+    data = "".join(f"\n{name!r}: {encoded!r}," for case in cases for name, encoded in case.data.items())
     yield f"# The checker's own source, which the cases above import as `{PACKAGE}`.\nSOURCES = {{\n{sources}}}"
-    yield f"FOLDER = unpacked(SOURCES, {{\n{data}}})" if data else "FOLDER = unpacked(SOURCES, {})"
+    yield f"DATA = {{{data}}}"
 
 
 def _literal(source: str) -> str:

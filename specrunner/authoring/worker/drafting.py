@@ -56,7 +56,7 @@ def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
     search = Search(steps, base, forms_of(_op_named(dotted)), answers)
     drafts = []
     for tried in itertools.islice(search.results(), _MOST_UNDECIDED):
-        drafts.append(found := _draft_of(dotted, tried))
+        drafts.append(found := dataclasses.replace(_draft_of(dotted, tried), losses=tuple(search.losses)))
         if not (found.problem or found.no_gradient):
             verdict = _gradient_verdict(steps, tried.candidate.setup(base))
             drafts[-1] = dataclasses.replace(found, verdict=verdict)
@@ -115,6 +115,6 @@ def _commented(argument: Argument, parameter: Parameter, is_missing: bool) -> Ar
 
 
 def _gradient_verdict(steps: Steps, setup: Setup) -> Verdict:
-    if ending := steps.begin(f"gradcheck {setup}", 12 * setup.timeout):
+    if ending := steps.begin(f"gradcheck {setup}", 6 * setup.timeout):
         return errored(f"The gradient check {ending}.")
     return run_check(Trial(_GRADCHECK, setup, (CPU,)))

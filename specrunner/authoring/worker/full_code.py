@@ -14,14 +14,15 @@ from typing import Any
 
 import torch
 
-from specrunner.authoring.export.engine_source import PACKAGE
+from specrunner.authoring.export.engine_source import EVERYTHING, PACKAGE
 from specrunner.authoring.export.script import CaseCode
 from specrunner.build.files import read_state, read_tensor
-from specrunner.model.cases import Case
+from specrunner.checks.trial import Trial
 from specrunner.model.setups import Setup
-from specrunner.model.values import DeviceName, DtypeName, Stored
+from specrunner.model.values import DeviceName, DtypeName, Filled, Stored
+from specrunner.plan.usage import parts_of
 
-_ABOUT = "No short script of plain torch gives this verdict, so the checker's own source stands below."
+_ABOUT = "It is judged by the real check, whose source stands below."
 _FOLDER = object()
 
 
@@ -35,7 +36,7 @@ class _Descriptions:
 
     def source(self, value: Any) -> str:
         if value is _FOLDER:
-            return "FOLDER"
+            return "folder"
         if isinstance(value, Stored):
             value = dataclasses.replace(value, path=self._packed(value), key=None)
         if dataclasses.is_dataclass(value):
@@ -66,26 +67,61 @@ class _Descriptions:
         return name
 
 
-def full_code(setup: Setup, case: Case) -> CaseCode:
+_IN_ONE_PROCESS = """\
+with ProcessState().for_case(setup.settings):
+    require_pass(run_check(Trial(case, setup, (torch.device(setup.device),)), check))"""
+_ON_RANKS = """\
+apply_settings(setup.settings)
+trials = [Trial(case, setup, (torch.device(setup.device),), {draw})]
+
+def work(rank):
+    records = []
+    seat = GroupSeat(trials[0].devices, rank, {size})
+    Rank(trials, seat, lambda place, record=None: record and records.append(pack(record))).run()
+    return records
+
+referee = Referee(trials)
+for packed in zip(*on_ranks(THIS_CASE, rank, {size}, work)):
+    tensors = {{digest: blob for _, blobs in packed for digest, blob in blobs.items()}}
+    referee.take(unpack([record for record, _ in packed], tensors))
+require_pass(*referee.verdicts(None))"""
+_FOR_RANKS = {
+    "checks.trial": {"Trial"},
+    "execute.worker.state": {"apply_settings"},
+    "parallel.rank": {"Rank"},
+    "parallel.records": {"pack", "unpack"},
+    "parallel.referee": {"Referee"},
+    "parallel.seats": {"GroupSeat"},
+}
+
+
+def full_code(trial: Trial) -> CaseCode:
+    setup, case = trial.setup, trial.case
     descriptions = _Descriptions(setup)
     portable = dataclasses.replace(setup, folder=_FOLDER, import_paths=())  # type: ignore[arg-type]
     lines = [f"setup = {descriptions.source(portable)}", f"case = {descriptions.source(case)}"]
     check = f"checks.{case.check.name}"
-    names = descriptions.names
-    names[check].add("check")
-    names["checks.trial"] |= {"Trial", "run_check"}
-    names["execute.worker.state"].add("ProcessState")
-    if "compile" in case.check.settings:
-        names["checks.compiling"].add("fresh_compiler")
-    lines += (
-        "with ProcessState().for_case(setup.settings):",
-        "    require_pass(run_check(Trial(case, setup, (torch.device(setup.device),)), check))",
-    )
-    imports = [
-        f"from {PACKAGE}.{module} import {', '.join(sorted(names[module]))}" for module in sorted(names)
-    ]
-    body = "\n".join([*imports, "", *lines])
-    return CaseCode(case.info.id, (_ABOUT,), body, (), setup.import_paths, tuple(names), descriptions.data)
+    # Modules that ours look up by name, or import only when they need them.
+    indirect = ["checks.compiling"] * ("compile" in case.check.settings)
+    if setup.parallel:
+        lines.append(_ON_RANKS.format(draw=trial.draw, size=setup.parallel.world_size))
+        names = descriptions.names | _FOR_RANKS
+        indirect += check, "parallel.modes.ddp"
+    else:
+        lines.append(_IN_ONE_PROCESS)
+        names = descriptions.names | {check: {"check"}, "checks.trial": {"Trial", "run_check"}}
+        names["execute.worker.state"] = {"ProcessState"}
+    if any(
+        type(part) is Filled and math.prod(part.shape) > 10**6
+        for part in parts_of([setup.inputs, setup.options, setup.given])
+    ):
+        names["build"] = {"tensors"}
+        lines.insert(0, "tensors._ALWAYS_FITS = math.inf  # or psutil would be asked about free memory")
+    imports = [f"from {PACKAGE}.{each} import {', '.join(sorted(names[each]))}" for each in sorted(names)]
+    body = "\n".join(["folder = unpacked(SOURCES, DATA)", *imports, "", *lines])
+    wanted = [(module, name) for module in names for name in names[module]]
+    wanted += ((module, EVERYTHING) for module in indirect)
+    return CaseCode(case.info.id, (_ABOUT,), body, (), setup.import_paths, tuple(wanted), descriptions.data)
 
 
 def _is_default(record: Any, field: dataclasses.Field[Any]) -> bool:

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from specrunner.authoring.spelling import spelled
 from specrunner.authoring.worker import attempts
 from specrunner.authoring.worker.attempts import Candidate, Outcome, Reach
 from specrunner.authoring.worker.changes import changes
@@ -49,7 +50,8 @@ class Search:
         self._guesses: dict[int, list[list[Any]]] = {}
         self._starts = {id(form): self._start(form, answers) for form in forms}
         self._outcomes: dict[str, Outcome] = {}
-        self._lost = 0
+        self.losses: list[str] = []
+        """What became of each call that took its worker with it."""
 
     def results(self) -> Iterator[Tried]:
         """Each good call, and then the best of the others."""
@@ -90,7 +92,7 @@ class Search:
         ]
         seen: Counter[object] = Counter()
         deadline = time.process_time() + _MOST_SECONDS
-        while queue and self._lost < _MOST_LOST_WORKERS and time.process_time() < deadline:
+        while queue and len(self.losses) < _MOST_LOST_WORKERS and time.process_time() < deadline:
             _, _, cost, before, candidate = heapq.heappop(queue)
             if self._key(candidate) in self._outcomes:
                 continue
@@ -115,10 +117,11 @@ class Search:
         return self._outcomes[key]
 
     def _call(self, key: str, setup: Setup) -> Outcome:
-        if self._lost >= _MOST_LOST_WORKERS:
+        if len(self.losses) >= _MOST_LOST_WORKERS:
             return Outcome(Reach.UNBOUND)
         if ending := self._steps.begin(f"forward {key}", setup.timeout):
-            self._lost += 1
+            tried = ", ".join(f"{name}: {spelled(value)}" for name, value in setup.inputs.items())
+            self.losses.append(f"With {tried or 'no inputs'}, the op {ending}.")
             return Outcome(Reach.OUTPUT, f"The op {ending}.")
         outcome, subject = attempts.forward(setup)
         if subject is None or self._steps.begin(f"backward {key}", setup.timeout):

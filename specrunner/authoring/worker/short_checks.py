@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
+
 from specrunner.authoring.standalone.checks import jacobian_entry
 from specrunner.authoring.worker.short_subjects import builder, builder_of, construction
 from specrunner.authoring.worker.sources import (
@@ -22,7 +24,6 @@ from specrunner.build.dtypes import dtype_named
 from specrunner.build.errors import OpRaised
 from specrunner.build.subject import Subject
 from specrunner.build.values import Values
-from specrunner.checks.expect import mentions_gradients
 from specrunner.checks.tolerances import bounds_for
 from specrunner.checks.trial import Trial, run_check
 from specrunner.gradients.strides import STRIDED_GRADIENT, STRIDED_INPUT
@@ -30,6 +31,7 @@ from specrunner.gradients.tolerance import ATOL, RTOL
 from specrunner.model.results import Status, Verdict
 from specrunner.model.setups import TorchSettings
 from specrunner.model.values import Computed, Formula, Written
+from specrunner.plan.usage import parts_of
 
 _MOST_ENTRIES_FOR_TORCH = 600
 """torch's check calls the op twice for each entry, and builds the whole Jacobian."""
@@ -38,8 +40,15 @@ _STEPS = (1e-6, 1e-8, 1e-4, 1e-10, 1e-2)
 
 def short_bodies(trial: Trial, verdict: Verdict, imports: Imports) -> Iterator[str]:
     name = trial.check.name
-    if trial.setup.settings != TorchSettings():
+    autocast = trial.setup.settings.autocast
+    if trial.setup.settings != TorchSettings(autocast=None if trial.setup.parallel else autocast):
         raise NotShort
+    if trial.setup.parallel:
+        # Importing the training loop is not worth it for other cases.
+        from specrunner.authoring.worker.short_training import training_body
+
+        yield training_body(trial, imports, _bounds(trial))
+        return
     try:
         subject = trial.subject()
     except OpRaised:
@@ -91,7 +100,7 @@ def _expect(trial: Trial, subject: Subject, imports: Imports) -> Iterator[str]:
 
     yield "subject = build()"
     yield "output = subject.forward(lambda tensor: tensor)"
-    if mentions_gradients(settings):
+    if any(type(part) is Formula and "grad" in part.code for part in parts_of(settings.values())):
         yield "grad = Gradients(subject.backward(output, torch.ones_like))"
     of = settings.get("of")
     name = of.text if of else "output"
@@ -137,7 +146,7 @@ def _matches(trial: Trial, fresh: Subject, imports: Imports) -> str:
         extra += ", prepare=lambda tensor: tensor.numpy(force=True)"
     elif not all(each.is_contiguous() for each in once.subjects[1].arguments.tensors().values()):
         extra += ", prepare=lambda tensor: with_strides(tensor, tensor.stride())"
-    bounds = _bounds(trial, settings.get("dtype", trial.setup.dtype))
+    bounds = _bounds(trial, *filter(None, (settings.get("dtype"), trial.setup.settings.autocast)))
     return "\n".join([*lines, f"check_matches(subject, reference{bounds}{extra})"])
 
 
@@ -174,12 +183,16 @@ def _gradient_checks(
     is_small = sum(each.numel() for each in variables.values()) <= _MOST_ENTRIES_FOR_TORCH
     # Below double precision, torch's check fails right and wrong gradients alike.
     is_double = all(each.dtype.to_real().itemsize == 8 for each in variables.values())
+    is_plain = not subject.values.symmetric and all(
+        each.layout is torch.strided for each in variables.values()
+    )
+    if settings.get("forward_ad") or not is_plain:
+        return
     if is_torchs or (is_small and is_double and (verdict.status is Status.PASSED or figures)):
         written = trial.check.tolerance(trial.setup.dtype)
         keywords = {key: settings.get(key) for key in ("eps", "nondet_tol")}
         keywords |= {"rtol": written.rtol, "atol": written.atol}
         keywords["fast_mode"] = settings.get("method") == "torch_fast" or None
-        keywords["check_forward_ad"] = settings.get("forward_ad") or None
         yield f"check_with_torch(torch.autograd.{trial.check.name}, build(), {list(variables)}{_keywords(keywords)})"
 
 

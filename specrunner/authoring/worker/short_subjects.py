@@ -32,10 +32,15 @@ from specrunner.model.values import Call, Chain, Formula, Name, Op, Value
 def builder(name: str, values: Values, arguments: Arguments, imports: Imports, model: list[str]) -> str:
     """A function that returns the script's `Subject`. `model` is from `model_lines`."""
     seed = derived_seed(values.setup.seed, "<call>", values.maker.draw)
+    setup = values.setup
+    names = parameter_list(["model", *arguments.named])
+    call = f"lambda {names}: {call_source(values, imports)}"
+    if setup.settings.autocast:
+        call = f"torch.autocast({setup.device_kind!r}, torch.{setup.settings.autocast})({call})"
     lines = [
         *model,
         f"values = {values_source(values, arguments)}",
-        f"return Subject(model, values, {call_source(values, imports)}, seed={seed})",
+        f"return Subject(model, values, {call}, seed={seed})",
     ]
     return f"def {name}():\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
 
@@ -68,7 +73,7 @@ def call_source(values: Values, imports: Imports) -> str:
         call = f"model.apply({', '.join(bound.args)})"
     else:
         call = f"model({', '.join([*setup.inputs, *(f'{name}={name}' for name in setup.options)])})"
-    return f"lambda {parameter_list(names)}: {call}"
+    return call
 
 
 def construction(values: Values, imports: Imports, seed: str | None = None) -> list[str]:
