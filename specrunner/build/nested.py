@@ -51,7 +51,11 @@ def map_tensors(change: Callable[[str, Tensor], Any], value: Any, name: str) -> 
     if all(new is old for new, old in zip(changed, parts.values(), strict=True)):
         return value
     if isinstance(value, Mapping):
-        return dict(zip(value, changed, strict=True))
+        # A copy keeps the class, so that a formula can still write `output.logits`.
+        mapping = copy.copy(value) if isinstance(value, dict) else {}
+        for key, part in zip(value, changed, strict=True):
+            mapping[key] = part
+        return mapping
     if isinstance(value, list | tuple):
         return getattr(value, "_make", type(value))(changed)
     record = copy.copy(value)

@@ -96,6 +96,11 @@ def parts(x, factor=1):
     return Parts([x.sin(), None], {"deep": (x * factor, "label", 3)})
 
 
+class Batch(dict):
+    def doubled(self):
+        return self["x"] * 2
+
+
 def holder(x):
     return x.sin(), types.SimpleNamespace(x=x)
 

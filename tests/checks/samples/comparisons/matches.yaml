@@ -58,6 +58,10 @@ tests:
     description: "`output[1]` is a SimpleNamespace, which cannot be compared"
     op: compared_ops.holder
     checks: [{matches: {layout: noncontiguous}}]
+  - name: "passed: a dict of the user's own class stays one"
+    op: batch.doubled()
+    inputs: {batch: {compared_ops.Batch: {x: {shape: [3]}}}}
+    checks: [{matches: {dtype: float32}}]
   - name: "failed: both sides return the same memory"
     op: compared_ops.into_scratch
     inputs: {x: {shape: [4]}, factor: 1}
