@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from specrunner.gradients.interception import Interceptor
-from specrunner.gradients.site import Site
+from specrunner.gradients.site import Evaluate, Site
 from specrunner.gradients.vectors import Vector, peak
 
 Number = Tensor | float
@@ -98,7 +98,7 @@ _POOLS = {
 }
 
 
-def freeze(site: Site) -> Callable[[Vector], Vector] | None:
+def freeze(site: Site) -> Evaluate | None:
     """Return the function held on its piece, or None if it has no kinks that can be held."""
     branches = _Branches()
     with branches:

@@ -76,6 +76,7 @@ class _Check:
         self.second = second
         self.notes: list[str] = []
         self.condition = ""
+        self.unreached: tuple[str, ...] = ()
 
     def run(self) -> GradientResult:
         site = self.open()
@@ -120,6 +121,7 @@ class _Check:
             subject.gradient_scale = contracts.scale_under_clipping(site)
         u = site.draw_u()
         gradient = site.pull(u)
+        self.unreached = tuple(block.name for block in subject.variables if block in site.unreached)
         contract = contracts.check_scaling if settings.linear else contracts.check_repeatable
         if broken := contracts.check_finite(site, gradient) or contract(site, tolerance, u, gradient):
             return broken
@@ -152,7 +154,13 @@ class _Check:
             headline = f"{self.condition.capitalize()}, t{headline[1:]}"
         if self.second:
             headline = headline.replace("he gradient for", "he second-order gradient for", 1)
-        return replace(result, headline=headline, notes=tuple(self.notes), calls=self.subject.calls)
+        return replace(
+            result,
+            headline=headline,
+            notes=tuple(self.notes),
+            calls=self.subject.calls,
+            unreached=self.unreached,
+        )
 
     def _passed(self, agreement: Agreement) -> GradientResult:
         if agreement.floor == np.inf:

@@ -1,5 +1,7 @@
 """From one confirmed entry to an account of what is wrong with the gradient as a whole."""
 
+import math
+
 import numpy as np
 
 from specrunner.gradients.coordinates import Block, owner
@@ -30,12 +32,26 @@ class Diagnosis:
     def result(self) -> GradientResult:
         fault, variable = self.fault, self.variable
         sample, wrong, uniform = self._sample()
-        pattern, factor, phrase = self._recognise(sample) or ("entries", None, "is wrong")
+        # One wrong entry among several follows any pattern at all.
+        is_lone = (
+            len(wrong) == 1 < variable.size and not self.unreached and self.gradient[variable.span].any()
+        )
+        pattern, factor, phrase = (None if is_lone else self._recognise(sample)) or (
+            "entries",
+            None,
+            "is wrong",
+        )
         wrong_others, right_others = self._others()
         extent = self._extent(pattern, wrong, uniform)
         headline = f"The gradient for `{variable.name}` {phrase}{extent}"
         if pattern == "entries":
-            headline += f"; the worst {relation(fault.analytic, fault.numeric)[2]}"
+            which = "one derivative" if variable.size == 1 else "it" if " in 1 of" in extent else "the worst"
+            how = (
+                "is outside the slopes at a kink"
+                if fault.spread
+                else relation(fault.analytic, fault.numeric)[2]
+            )
+            headline += f"; {which} {how}"
         headline += "."
         if wrong_others and pattern != "swapped":
             headline += f" That for {listed(wrong_others)} is wrong too."
@@ -75,10 +91,9 @@ class Diagnosis:
         fault = self.fault
         if not fault.spread:
             return f"backward gives {fault.analytic:.6g}, finite differences give {fault.numeric:.6g}"
-        low, high = (round(fault.numeric / fault.spread + side, 6) * fault.spread for side in (-1, 1))
-        return (
-            f"backward gives {fault.analytic:.6g}, but the slopes at this kink are {low:.6g} and {high:.6g}"
-        )
+        digits = 2 - math.floor(math.log10(fault.spread))
+        low, high = (round(fault.numeric + side * fault.spread, digits) + 0.0 for side in (-1, 1))
+        return f"backward gives {fault.analytic:.6g}, but the slopes at this kink are {low:g} and {high:g}"
 
     def _sample(self) -> tuple[Sample, Indices, Indices]:
         """Measure some entries. Return them, those that are wrong, and those that were drawn evenly."""
@@ -148,7 +163,8 @@ class Diagnosis:
         if total == 1 or pattern in ("transposed", "conjugate", "swapped"):
             return ""
         share = np.isin(uniform, wrong).mean()
-        if share == 1 and (len(uniform) == total or pattern != "entries"):
+        # A pattern holds for small entries too, even if it leaves them inside the tolerance.
+        if share > 0.9 if pattern != "entries" else share == 1 and len(uniform) == total:
             return f" in all {total:,} entries"
         if len(uniform) == total:
             return f" in {len(wrong):,} of {total:,} entries"

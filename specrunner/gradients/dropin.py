@@ -1,18 +1,29 @@
 """`gradcheck` and `gradgradcheck` with the arguments of their namesakes in `torch.autograd`."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
-from torch.utils import _pytree as pytree
 
 from specrunner.gradients.check import check_gradients, check_second_gradients
-from specrunner.gradients.interface import Operand, Settings
+from specrunner.gradients.interface import Settings
+from specrunner.gradients.python_call import PythonCall
 from specrunner.gradients.result import GradientResult
+from specrunner.gradients.torch_method import written
 from specrunner.gradients.undefined import check_undefined_gradients
+from specrunner.gradients.wording import listed
+
+# With these, torch runs its further checks and accepts any finite gradient.
+_NO_COMPARISON: dict[str, Any] = {
+    "atol": 1e300,
+    "nondet_tol": 1e300,
+    "fast_mode": True,
+    "check_undefined_grad": False,
+}
 
 
 class GradientError(GradcheckError):
@@ -51,25 +62,29 @@ def gradcheck(
     Returns True, or raises a `GradcheckError` that says what is wrong (False with `raise_exception=False`).
     Either value of `fast_mode` gets the same check, as sensitive as the one and as cheap as the other.
     """
-    if not check_backward_ad:
-        raise ValueError("check_backward_ad=False is not supported: forward mode is held to the backward.")
-    call = _Call(func, inputs, masked)
+    call = PythonCall(func, inputs)
     settings = Settings(rtol, atol, eps, check_forward_ad, nondet_tol, linear, seed=seed)
-    result = check_gradients(call, call.operands, settings)
+    result = check_gradients(call, call.operands, settings) if check_backward_ad else None
+    further = {
+        "check_grad_dtypes": check_grad_dtypes,
+        "check_batched_grad": check_batched_grad,
+        "check_batched_forward_grad": check_batched_forward_grad,
+    }
+    torchs = partial(
+        torch.autograd.gradcheck,
+        func,
+        inputs,
+        raise_exception=raise_exception,
+        check_forward_ad=check_forward_ad,
+        check_backward_ad=check_backward_ad,
+        masked=masked,
+        **further,
+    )
+    if result is None or _is_left_to_torch(call, result):
+        return torchs(fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **written(settings))
     if result.verdict == "passed" and check_undefined_grad:
         result = check_undefined_gradients(call, call.operands) or result
-    if result.verdict == "passed" and (check_grad_dtypes or check_batched_grad or check_batched_forward_grad):
-        return torch.autograd.gradcheck(
-            func,
-            inputs,
-            check_grad_dtypes=check_grad_dtypes,
-            check_batched_grad=check_batched_grad,
-            check_batched_forward_grad=check_batched_forward_grad,
-            check_forward_ad=check_forward_ad,
-            check_undefined_grad=False,
-            **_without_comparison(raise_exception, call),
-        )
-    return _conclude(result, raise_exception)
+    return _conclude(result, raise_exception) and (not any(further.values()) or torchs(**_NO_COMPARISON))
 
 
 def gradgradcheck(
@@ -97,76 +112,41 @@ def gradgradcheck(
 
     Strided incoming gradients are tried whatever `gen_non_contig_grad_outputs` says.
     """
-    if not check_rev_over_rev:
-        raise ValueError("check_rev_over_rev=False is not supported: forward mode is held to the backward.")
-    call = _Call(func, inputs, masked)
+    call = PythonCall(func, inputs)
     incoming = (grad_outputs,) if isinstance(grad_outputs, Tensor) else grad_outputs
     if incoming is not None and not all(isinstance(gradient, Tensor) for gradient in incoming):
         raise ValueError("grad_outputs must hold a tensor for each differentiable output.")
     settings = Settings(rtol, atol, eps, check_fwd_over_rev, nondet_tol, linear, seed=seed)
-    result = check_second_gradients(call, call.operands, settings, incoming)
+    result = check_second_gradients(call, call.operands, settings, incoming) if check_rev_over_rev else None
+    further = {"check_grad_dtypes": check_grad_dtypes, "check_batched_grad": check_batched_grad}
+    torchs = partial(
+        torch.autograd.gradgradcheck,
+        func,
+        inputs,
+        grad_outputs,
+        gen_non_contig_grad_outputs=gen_non_contig_grad_outputs,
+        raise_exception=raise_exception,
+        check_fwd_over_rev=check_fwd_over_rev,
+        check_rev_over_rev=check_rev_over_rev,
+        masked=bool(masked),
+        **further,
+    )
+    if result is None or _is_left_to_torch(call, result):
+        return torchs(fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **written(settings))
     if result.verdict == "passed" and check_undefined_grad:
         result = check_undefined_gradients(call, call.operands, second=True) or result
-    if result.verdict == "passed" and (check_grad_dtypes or check_batched_grad):
-        return torch.autograd.gradgradcheck(
-            func,
-            inputs,
-            grad_outputs,
-            check_grad_dtypes=check_grad_dtypes,
-            check_batched_grad=check_batched_grad,
-            check_undefined_grad=False,
-            **_without_comparison(raise_exception, call),
-        )
-    return _conclude(result, raise_exception)
+    return _conclude(result, raise_exception) and (not any(further.values()) or torchs(**_NO_COMPARISON))
 
 
-class _Call:
-    """A Python call, as a function of all the tensors in its arguments and in the module that it runs."""
-
-    def __init__(self, func: Callable[..., Any], inputs: Any, masked: bool | None) -> None:
-        self._func = func
-        arguments = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
-        found, self._structure = pytree.tree_flatten_with_path(arguments)
-        self._leaves = [leaf for _, leaf in found]
-        # A tensor that is passed twice is one variable, as it is for torch.
-        named = {
-            id(v): (f"inputs{pytree.keystr(path)}", v) for path, v in found[::-1] if isinstance(v, Tensor)
-        }
-        self._ids = list(named)[::-1]
-        self._state: dict[str, Tensor] = {}
-        if isinstance(func, torch.nn.Module):
-            state = (*func.named_parameters(), *func.named_buffers())
-            self._state = {name: tensor for name, tensor in state if id(tensor) not in named}
-            self._passed_state = {name: id(tensor) for name, tensor in state if id(tensor) in named}
-        tensors = [named[key] for key in self._ids] + list(self._state.items())
-        self.operands = [Operand(name, t, t.requires_grad, held=name in self._state) for name, t in tensors]
-        if not any(operand.differentiate for operand in self.operands):
-            raise ValueError(
-                "gradcheck expects at least one input tensor to require gradient, but none does."
-            )
-        self.has_sparse = any(o.differentiate and o.tensor.layout != torch.strided for o in self.operands)
-        if self.has_sparse and masked is False:
-            raise ValueError("masked=False is not supported: only a sparse input's stored entries are moved.")
-
-    def __call__(self, tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
-        swapped = dict(zip(self._ids, tensors, strict=False))
-        arguments = pytree.tree_unflatten([swapped.get(id(v), v) for v in self._leaves], self._structure)
-        if isinstance(self._func, torch.nn.Module):
-            state = dict(zip(self._state, tensors[len(self._ids) :], strict=True))
-            state |= {name: swapped[key] for name, key in self._passed_state.items()}
-            output = torch.func.functional_call(self._func, state, arguments)
-        else:
-            output = self._func(*arguments)
-        if isinstance(output, Tensor):
-            return {"output": output}
-        found, _ = pytree.tree_flatten_with_path(output)
-        return {f"output{pytree.keystr(path)}": value for path, value in found if isinstance(value, Tensor)}
-
-
-def _without_comparison(raise_exception: bool, call: _Call) -> dict[str, Any]:
-    """Return the arguments under which torch runs its further checks, and accepts any finite gradient."""
-    loose = {"atol": 1e300, "nondet_tol": 1e300, "fast_mode": True}
-    return loose | {"raise_exception": raise_exception, "masked": call.has_sparse}
+def _is_left_to_torch(call: PythonCall, result: GradientResult) -> bool:
+    if result.verdict != "passed" or not call.reads_originals(result.unreached):
+        return False
+    warnings.warn(
+        f"The function reads {listed(result.unreached)} through a closure, so torch's own check is used. "
+        "Pass a module itself as the function, and its parameters get the faster one.",
+        stacklevel=3,
+    )
+    return True
 
 
 def _conclude(result: GradientResult, raise_exception: bool) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.result import Entry, Pattern
 
+SMALL_ERRORS = "the many small errors that are inside the tolerance"
+
 
 @dataclass(frozen=True)
 class Agreement:

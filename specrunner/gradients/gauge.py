@@ -1,6 +1,6 @@
 """Careful finite differences around one point."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -9,7 +9,7 @@ import numpy as np
 
 from specrunner.gradients.ladder import Ladder, Rises, Slopes
 from specrunner.gradients.noise import Noise, measure_noise
-from specrunner.gradients.site import Site
+from specrunner.gradients.site import Evaluate, Site
 from specrunner.gradients.vectors import EPSILON, Indices, Vector, one_hot, peak
 
 Rows = slice | Indices
@@ -19,16 +19,14 @@ ALL = slice(None)
 @dataclass(frozen=True)
 class Gauge:
     site: Site
-    evaluate: Callable[[Vector], Vector]
+    evaluate: Evaluate
     """The function, or the smooth piece of it on which the point lies."""
     reach: Vector
     """The unit in which each coordinate is stepped."""
     noise: Noise
 
     @classmethod
-    def around(
-        cls, site: Site, evaluate: Callable[[Vector], Vector] | None = None, reach: Vector | None = None
-    ) -> Self:
+    def around(cls, site: Site, evaluate: Evaluate | None = None, reach: Vector | None = None) -> Self:
         evaluate = evaluate or site.value
         reach = np.maximum(1.0, np.abs(site.x) / 4) if reach is None else reach
         return cls(site, evaluate, reach, measure_noise(site, evaluate, reach))

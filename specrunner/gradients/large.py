@@ -10,7 +10,6 @@ from specrunner.gradients.findings import Agreement, Doubt, Fault, Finding
 from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.kinks import check_on_kinks, sites_beside
 from specrunner.gradients.search import search_column
-from specrunner.gradients.site import Site
 from specrunner.gradients.survey import Report, Survey
 from specrunner.gradients.tolerance import Tolerance
 from specrunner.gradients.vectors import Vector, largest, peak, typical
@@ -19,8 +18,7 @@ _STEEP = 1e3
 _STEEP_COLUMNS = 3
 
 
-def check_large(site: Site, tolerance: Tolerance) -> Finding:
-    gauge = Gauge.around(site, freeze(site))
+def check_large(gauge: Gauge, tolerance: Tolerance) -> Finding:
     report = _best_survey(gauge, tolerance)
     if not (report.has_kinks or isinstance(report.finding, Doubt)):
         return report.finding

@@ -6,13 +6,12 @@ computational noise"). What remains is noise if it is as large at one spacing as
 traces of curvature and kinks grow with the spacing.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from specrunner.gradients.site import Site
+from specrunner.gradients.site import Evaluate, Site
 from specrunner.gradients.vectors import Mask, Vector, finite, typical
 
 _COARSE, _FINE, _FINEST = 1e-4, 2e-6, 2e-10
@@ -40,7 +39,7 @@ class _Trace:
     sample: Vector
 
 
-def measure_noise(site: Site, evaluate: Callable[[Vector], Vector], reach: Vector) -> Noise:
+def measure_noise(site: Site, evaluate: Evaluate, reach: Vector) -> Noise:
     size = np.abs(site.x)
     direction = site.draw_v() * np.where(size > 0, np.minimum(size, reach), reach)
     fine, coarse = (_trace(site, evaluate, direction, spacing) for spacing in (_FINE, _COARSE))
@@ -72,7 +71,7 @@ def measure_noise(site: Site, evaluate: Callable[[Vector], Vector], reach: Vecto
     return Noise(amplitude, typical(amplitude) / moved if moved else 0.0)
 
 
-def _trace(site: Site, evaluate: Callable[[Vector], Vector], direction: Vector, spacing: float) -> _Trace:
+def _trace(site: Site, evaluate: Evaluate, direction: Vector, spacing: float) -> _Trace:
     latest: list[Vector] = []  # The newest value, first difference, second difference and so on.
     third, fourth = np.zeros((2, site.m))
     for point in _POINTS:

@@ -68,6 +68,8 @@ class GradientResult:
     factor: float | None = None
     worst: tuple[Entry, ...] = ()
     error_map: ErrorMap | None = None
+    unreached: tuple[str, ...] = ()
+    """The variables that get no gradient at all. After a pass, they move no output either."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the figures as strict JSON, in which NaN and the infinities are spelled as text."""

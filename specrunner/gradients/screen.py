@@ -9,7 +9,7 @@ import numpy as np
 
 from specrunner.gradients.findings import Agreement
 from specrunner.gradients.randomness import margin
-from specrunner.gradients.site import Site, entry_scale
+from specrunner.gradients.site import Evaluate, Site, entry_scale
 from specrunner.gradients.tolerance import Tolerance
 from specrunner.gradients.vectors import EPSILON, Vector, peak
 
@@ -18,8 +18,12 @@ STEP = 3e-6
 _MOST_PROBES = 12
 
 
-def screen(site: Site, tolerance: Tolerance, step: float, u: Vector, gradient: Vector) -> Agreement | None:
+def screen(
+    site: Site, evaluate: Evaluate, tolerance: Tolerance, step: float, u: Vector, gradient: Vector
+) -> Agreement | None:
     """Add probes until they prove every entry right, or until it is plain that they will not."""
+    if not site.subject.is_double:
+        return None
     stride = step * reach_of(site.x)
     largest_output = peak(site.y)
     resolution = EPSILON * largest_output / step
@@ -29,7 +33,7 @@ def screen(site: Site, tolerance: Tolerance, step: float, u: Vector, gradient: V
     slopes: list[Vector] = []
     worst = 0.0
     while True:
-        v, slope = _difference(site, stride, step)
+        v, slope = _difference(site, evaluate, stride, step)
         vs.append(v)
         slopes.append(slope)
         if len(vs) == 1:
@@ -44,8 +48,9 @@ def screen(site: Site, tolerance: Tolerance, step: float, u: Vector, gradient: V
         # A block that is zero, or nearly, shrinks atol to nothing. It is held to what rounding leaves.
         rounding_only = tolerance.shrinks and worst <= resolution * site.m**0.5 and _is_even(site, slope)
         target = tolerance.atol if rounding_only else wanted
-        floor = margin(len(vs)) * worst + resolution
-        if len(vs) > 1 and floor <= target:
+        # In a Jacobian of one entry, an error has nothing to cancel against.
+        floor = (1.0 if site.n == site.m == 1 else margin(len(vs))) * worst + resolution
+        if floor <= target and (len(vs) > 1 or site.n == site.m == 1):
             return Agreement(floor)
         if len(vs) == _MOST_PROBES or not margin(_MOST_PROBES) * worst + resolution <= target:
             return None
@@ -56,13 +61,13 @@ def reach_of(x: Vector) -> Vector | float:
     return 1.0 if peak(x) <= 16 else np.maximum(1.0, np.abs(x) / 16)
 
 
-def _difference(site: Site, stride: Vector | float, step: float) -> tuple[Vector, Vector]:
+def _difference(site: Site, evaluate: Evaluate, stride: Vector | float, step: float) -> tuple[Vector, Vector]:
     """Return a random v and Jv, by central differences."""
     shift = site.draw_v()
     shift *= stride
     ahead, behind = site.x + shift, np.subtract(site.x, shift, out=shift)
-    slope = site.value(ahead)
-    slope -= site.value(behind)
+    slope = evaluate(ahead)
+    slope -= evaluate(behind)
     slope /= 2 * step
     # The step as it was really taken, after rounding.
     v = ahead - behind

@@ -10,7 +10,7 @@ from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.judge import judge
 from specrunner.gradients.ladder import Slopes
 from specrunner.gradients.tolerance import Tolerance
-from specrunner.gradients.vectors import Vector, one_hot, only, peak
+from specrunner.gradients.vectors import EPSILON, Vector, one_hot, only, peak
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,10 @@ def search_row(
     if abs(residuals[clearest]) <= errors[clearest]:
         return None
     probe, rows = probes[clearest], np.array([row])
+    # Plain differences need a smaller step than the ladder's, against curvature. Rounding sets the limit.
     step = float(probe.slopes.step[row])
+    rounding = max(gauge.noise.amplitude[row], EPSILON * float(np.linalg.norm(claimed * gauge.site.x)))
+    step = float(np.clip(1000 * rounding / abs(residuals[clearest]), step / 1000, step))
 
     def descend(v: Vector, total: Vector | None) -> Fault | None:
         def residual(columns: slice) -> Vector:

@@ -1,7 +1,7 @@
 """The function at one point: its value there, and its backward."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,8 @@ from specrunner.gradients.layouts import copy_with, strides_for
 from specrunner.gradients.randomness import draw_probe
 from specrunner.gradients.subject import Subject, read
 from specrunner.gradients.vectors import Vector, only, peak
+
+Evaluate = Callable[[Vector], Vector]
 
 
 class Site:

@@ -1,5 +1,6 @@
 """Try the memory layouts that autograd may really hand to an op."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -42,6 +43,8 @@ def check_strides(
         return None if same else other
 
     shapes = [operand.tensor.shape for operand in subject.operands] + [b.shape for b in subject.outputs]
+    if all(math.prod(shape) <= 1 for shape in shapes):
+        return StrideReport()
     # The two differ, since a kernel that walks both through memory is right when their layouts agree.
     pairs: list[tuple[Layout, Layout]] = [("gapped", "permuted"), ("permuted", "gapped")]
     if not any(map(can_permute, shapes)):

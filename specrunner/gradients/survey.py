@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from specrunner.gradients.doubts import drowned, unexplained
-from specrunner.gradients.findings import Agreement, Doubt, Fault
+from specrunner.gradients.findings import SMALL_ERRORS, Agreement, Doubt, Fault
 from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.randomness import margin
 from specrunner.gradients.search import Probe, find_row, search_row
@@ -34,14 +34,23 @@ class Survey:
 
     def run(self) -> Report:
         # More probes lower the floor tenfold, which is worth their time and memory in all but huge cases.
-        for count in (4, 8) if self.site.n + self.site.m <= 4_000_000 else (4,):
+        for count in (4,) if self._is_huge else (4, 8):
             self._probe(count)
             self._compare()
             if self.floor <= self.atol:
                 return Report(Agreement(self.floor))
-            if count == 4 and (fault := self._search()):
+            # The first search assumes nothing. The second has any common factor out of its way.
+            if (count == 4 or self.disagrees) and (fault := self._search()):
                 return Report(fault)
         return Report(self._conclude(), self._has_kinks())
+
+    @property
+    def disagrees(self) -> bool:
+        return self.residual > self.noise / 3
+
+    @property
+    def _is_huge(self) -> bool:
+        return self.site.n + self.site.m > 4_000_000
 
     def _probe(self, count: int) -> None:
         while len(self.probes) < count:
@@ -72,24 +81,31 @@ class Survey:
         residuals = np.sum(shares, axis=1) - np.array(numeric)
         self.correction: Vector | float = 1.0
         self.residual = peak(residuals)
-        if self.noise < self.residual < np.inf:
-            self._allow_for_factors(np.array(shares), residuals)
+        # Each factor that is fitted to the residuals uses up the evidence of one probe.
+        evidence = len(self.probes)
+        if self.noise < self.residual < np.inf and (evidence > 4 or self._is_huge):
+            evidence -= self._allow_for_factors(np.array(shares), residuals)
         weakest = float(self.weights.min() * self.gauge.reach.min())
-        self.floor = margin(len(self.probes)) * self.residual / weakest if weakest > 0 else np.inf
+        self.floor = margin(evidence) * self.residual / weakest if weakest > 0 else np.inf
         self.floor += peak(self.error) / float(self.gauge.reach.min())
 
-    def _allow_for_factors(self, shares: np.ndarray, residuals: Vector) -> None:
-        """Divide out a factor inside rtol that a whole gradient is off by, which would hide other errors."""
+    def _allow_for_factors(self, shares: np.ndarray, residuals: Vector) -> int:
+        """Divide out a factor inside rtol that a whole gradient is off by, which would hide other errors.
+
+        Return the number of factors.
+        """
         variables = self.site.subject.variables
-        if 2 * len(variables) > len(residuals):
+        if 2 * len(variables) > len(self.probes):
             shares = shares.sum(axis=1, keepdims=True)
         excess = np.linalg.lstsq(shares, residuals, rcond=1e-6)[0]
         excess = np.clip(excess, -self.tolerance.rtol, self.tolerance.rtol)
         remaining = peak(residuals - shares @ excess)
-        if remaining < self.residual / 2:
-            self.residual = remaining
-            factors = np.broadcast_to(1 - excess, len(variables))
-            self.correction = np.repeat(factors, [block.size for block in variables])
+        if not remaining < self.residual / 8:
+            return 0
+        self.residual = remaining
+        factors = np.broadcast_to(1 - excess, len(variables))
+        self.correction = np.repeat(factors, [block.size for block in variables])
+        return len(excess)
 
     def _search(self) -> Fault | None:
         searched: set[int] = set()
@@ -105,14 +121,13 @@ class Survey:
 
     def _suspect_rows(self, searched: set[int]) -> Iterator[int]:
         """Yield the rows most likely to hold a fault, those that are cheapest to find first."""
-        disagrees = self.residual > self.noise / 3
-        if disagrees:
+        if self.disagrees:
             yield find_row(self.gauge, self.probes, self.site.draw_u() * self.weights, self.correction)
         allowed = self.tolerance.allowed(self.size, peak(self.size)) + 3 * self.error + 1e-300
         if (residuals := self._row_residuals()) is not None:
             excess = np.where(residuals > 2 * self.error, residuals / allowed, 0.0)
             yield from largest(excess, _SEARCHES)
-        elif disagrees:
+        elif self.disagrees:
             for _ in range(_SEARCHES - 1):
                 u = self.site.draw_u() * (allowed.min() / allowed)
                 u[list(searched)] = 0.0
@@ -143,7 +158,7 @@ class Survey:
             by_rows = margin(len(self.probes)) * peak(residuals) + peak(self.error)
             floor = min(floor, by_rows / float(self.gauge.reach.min()))
         if self.residual > self.noise:
-            return Agreement(floor, "the many small errors that are inside the tolerance")
+            return Agreement(floor, SMALL_ERRORS)
         return Agreement(floor)
 
     def _has_kinks(self) -> bool:

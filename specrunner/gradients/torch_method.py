@@ -29,9 +29,7 @@ def check_with_torch(
     inputs = tuple(o.tensor.detach().clone().requires_grad_(is_variable(o)) for o in operands)
     if not any(is_inexact(output) and output.numel() for output in call(*inputs)):
         return GradientResult("undecided", "The op returns no floating-point values, so it has no gradient.")
-    options: dict[str, Any] = {
-        name: value for name in ("rtol", "atol", "eps") if (value := getattr(settings, name)) is not None
-    }
+    options = written(settings)
     options["check_fwd_over_rev" if second else "check_forward_ad"] = settings.forward_ad
     options["masked"] = any(tensor.layout != torch.strided for tensor in inputs)
     check = torch.autograd.gradgradcheck if second else torch.autograd.gradcheck
@@ -40,12 +38,18 @@ def check_with_torch(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Input #.* requires gradient and is not a double")
             fast = settings.method == "torch_fast"
-            check(call, inputs, nondet_tol=settings.nondet_tol, fast_mode=fast, **options)
+            check(call, inputs, fast_mode=fast, **options)
     except GradcheckError as error:
         cause = _first_line(error, operands)
         advice = "`method: auto` finds the entry and the pattern."
         return GradientResult("failed", f"{name} failed: {cause}", (advice,), calls=calls)
     return GradientResult("passed", f"{name} passed.", calls=calls)
+
+
+def written(settings: Settings) -> dict[str, Any]:
+    """Return the numbers that the author chose, as arguments for torch."""
+    names = ("rtol", "atol", "eps", "nondet_tol")
+    return {name: value for name in names if (value := getattr(settings, name)) is not None}
 
 
 def _first_line(error: GradcheckError, operands: Sequence[Operand]) -> str:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
+from specrunner.gradients.branches import freeze
 from specrunner.gradients.contracts import check_additive, check_finite
-from specrunner.gradients.findings import Agreement, Breach, Fault, Finding
+from specrunner.gradients.findings import SMALL_ERRORS, Agreement, Breach, Doubt, Fault, Finding
 from specrunner.gradients.forward_mode import check_forward_mode, refusal_of_forward_mode
+from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.interface import Settings
 from specrunner.gradients.large import check_large
 from specrunner.gradients.precision import TwinComparison
@@ -15,7 +17,7 @@ from specrunner.gradients.site import Site
 from specrunner.gradients.tolerance import Tolerance
 from specrunner.gradients.twin import dtypes_of, precise_twin
 from specrunner.gradients.vectors import Vector, one_hot
-from specrunner.gradients.whole import check_whole, is_small
+from specrunner.gradients.whole import check_whole, is_affordable, is_small
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,24 @@ class Verifier:
         return finding
 
     def _screen(self, site: Site, u: Vector, gradient: Vector) -> Agreement | None:
-        if not site.subject.is_double:
-            return None
-        return screen(site, self.tolerance, self.settings.eps or STEP, u, gradient)
+        return screen(site, site.value, self.tolerance, self.settings.eps or STEP, u, gradient)
 
     def _examine(self, site: Site, u: Vector, gradient: Vector) -> Finding:
         if broken := check_finite(site, gradient):
             return broken
         step, tolerance = self.settings.eps or STEP, self.tolerance
-        finding = check_whole(site, tolerance, step) if is_small(site) else check_large(site, tolerance)
+        finding = None if is_small(site) else self._probe(site, step, u, gradient)
+        if finding is None or (_is_unsettled(finding) and is_affordable(site)):
+            finding = check_whole(site, tolerance, step)
         # Agreement on random probes shows linearity by itself, but agreement on single entries does not.
         if self.settings.linear and not isinstance(finding, Fault):
             return check_additive(site, tolerance, u, gradient) or finding
         return finding
+
+    def _probe(self, site: Site, step: float, u: Vector, gradient: Vector) -> Finding:
+        frozen = freeze(site)
+        agreement = screen(site, frozen, self.tolerance, step, u, gradient) if frozen else None
+        return agreement or check_large(Gauge.around(site, frozen), self.tolerance)
 
     def _through_twin(self, site: Site, twin: Site, dtype: torch.dtype, u: Vector) -> Finding | None:
         """Return None if the twin has a trouble of its own, which says nothing about the real function."""
@@ -75,3 +82,7 @@ class Verifier:
             return breach
         rounded = TwinComparison(site, twin, self.tolerance, dtype, forward=True).run()
         return rounded if isinstance(rounded, Breach) else None
+
+
+def _is_unsettled(finding: Finding) -> bool:
+    return isinstance(finding, Doubt) or (isinstance(finding, Agreement) and finding.cause == SMALL_ERRORS)

@@ -15,6 +15,11 @@ def is_small(site: Site) -> bool:
     return site.n <= 512 and site.n + site.m <= 1200
 
 
+def is_affordable(site: Site) -> bool:
+    """Say whether the whole Jacobian is worth its seconds once probes have failed to settle the matter."""
+    return site.n + site.m <= 5000 and site.n * site.m <= 2_500_000
+
+
 def check_whole(site: Site, tolerance: Tolerance, step: float) -> Finding:
     """Compare every entry at one plain step, and send those in doubt to the judge, worst first."""
     gauge = Gauge.around(site)

@@ -1,0 +1,66 @@
+paths: [../../../specs/_failing]
+x-bug: &bug
+  op: gradient_bugs.Divide
+  inputs:
+    a: {shape: [3]}
+    b: {values: [1, 2, 3]}
+x-right: &right
+  op: torch.tanh
+  inputs:
+    x: {shape: [3]}
+tests:
+  - {<<: *bug, name: "failed: by default", description: "`b` has the wrong sign; Worst entry"}
+  - {<<: *bug, name: "passed: wrt the right input", checks: [gradcheck: {wrt: a}]}
+  - {<<: *bug, name: "passed: a wide tolerance", tolerance: {atol: 100}}
+  - {<<: *bug, name: "error: wrt a typo", description: "`bb`", checks: [gradcheck: {wrt: bb}]}
+  - <<: *bug
+    name: "failed: torch's methods"
+    description: torch.autograd.gradcheck failed; `b`
+    checks: [gradcheck: {method: torch}, gradcheck: {method: torch_fast}]
+  - <<: *right
+    name: "passed: torch's methods"
+    description: torch.autograd.grad
+    checks: [gradcheck: {method: torch, eps: 1e-5}, gradgradcheck: {method: torch_fast}]
+  - {<<: *right, name: "passed: low precision", description: rounding in float16, dtype: float16}
+  - <<: *bug
+    name: "failed: no jvp"
+    description: "`jvp`"
+    checks: [gradcheck: {forward_ad: true, wrt: a}]
+
+  - name: "passed: autocast"
+    op: [{nn.Linear: [8, 16]}, nn.GELU, {nn.LayerNorm: [16]}]
+    dtype: float32
+    settings: {autocast: bfloat16}
+    inputs:
+      x: {shape: [4, 8]}
+
+  - name: "passed: buffers that the forward updates"
+    op: [{nn.BatchNorm1d: [4]}, {nn.utils.parametrizations.spectral_norm: [{nn.Linear: [4, 4]}]}]
+    inputs:
+      x: {shape: [6, 4]}
+
+  - name: "error: nothing needs a gradient"
+    description: No input or parameter needs a gradient
+    op: torch.tanh
+    inputs:
+      x: {shape: [3], requires_grad: false}
+
+  - name: "error: outside the domain"
+    description: NaN; `low`
+    op: torch.log
+    inputs:
+      x: {values: [1, -1]}
+
+  - name: "failed: the forward raises"
+    description: The forward raised
+    op: x @ x
+    inputs:
+      x: {shape: [2, 3]}
+    checks: [gradcheck, gradgradcheck]
+
+  - name: "failed: the backward raises"
+    description: The backward raised; inplace operation
+    op: x.exp().mul_(2)
+    inputs:
+      x: {shape: [3]}
+    checks: [gradcheck, gradgradcheck]
