@@ -21,10 +21,10 @@ from specrunner.spec.schema import definition
 
 _WIDTH, _LABEL_WIDTH = 100, 13
 _MODES = {
-    "data_parallel": "nn.DataParallel, with {0.world_size} replicas that each get a slice of the batch",
-    "ddp": "DistributedDataParallel, in {0.world_size} processes that each get a slice of the batch",
-    "fsdp": "fully_shard, in {0.world_size} processes that each get a slice of the batch",
-    "bmuf": "block momentum, in {0.world_size} processes that average every {0.block_steps} steps",
+    "data_parallel": "nn.DataParallel, with the batch shared out among {0.world_size} replicas",
+    "ddp": "DistributedDataParallel at a world size of {0.world_size}: a process for each slice of the batch",
+    "fsdp": "fully_shard at a world size of {0.world_size}: a process for each slice of the batch",
+    "bmuf": "block momentum at a world size of {0.world_size}: each process trains alone between averages",
     "pool": "a pool of processes, on {0.samples} independent draws of the inputs",
 }
 
@@ -110,7 +110,8 @@ def _check(case: Case, setup: Setup) -> Iterator[str]:
 
 
 def _conditions(case: Case, setup: Setup) -> Iterator[str]:
-    yield f"on {setup.device}, in {setup.dtype}, with seed {setup.seed}, for at most {time_span(setup.timeout)}"
+    limit = time_span(setup.timeout).removesuffix(" 0 s")
+    yield f"on {setup.device}, in {setup.dtype}, with seed {setup.seed}, for at most {limit}"
     if setup.repeat > 1:
         yield f"on {setup.repeat} fresh draws of the inputs, and stops at the first that fails"
     if setup.retries:

@@ -89,7 +89,7 @@ def _embedded(cases: Sequence[CaseCode]) -> Iterator[str]:
         return
     sources = "".join(f"{name!r}: {_literal(source)},\n" for name, source in engine_sources(wanted).items())
     data = "".join(f"\n{name!r}: {encoded!r}," for case in cases for name, encoded in case.data.items())
-    yield f"# The checker's own source, which the cases above import as `{PACKAGE}`.\nSOURCES = {{\n{sources}}}"
+    yield f"# The check's own source, which the cases import as `{PACKAGE}`.\nSOURCES = {{\n{sources}}}"
     yield f"DATA = {{{data}}}"
 
 

@@ -37,8 +37,8 @@ def require_close(actual: Any, expected: Any, name: str, *, rtol: float, atol: f
             require_close(actual[key], expected[key], f"{name}[{key!r}]", rtol=rtol, atol=atol)
     elif isinstance(actual, tuple | list) and isinstance(expected, tuple | list):
         require(len(actual) == len(expected), f"{name} has {len(actual)} parts, not {len(expected)}")
-        for index, pair in enumerate(zip(actual, expected, strict=True)):
-            require_close(*pair, f"{name}[{index}]", rtol=rtol, atol=atol)  # type: ignore[call-arg]
+        for index, part in enumerate(actual):
+            require_close(part, expected[index], f"{name}[{index}]", rtol=rtol, atol=atol)
     elif actual is None or expected is None or isinstance(expected, str):
         require(actual == expected, f"{name} is {actual!r}, not {expected!r}")
     else:

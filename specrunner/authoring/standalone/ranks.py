@@ -28,11 +28,11 @@ def on_ranks(case: Callable[..., None], rank: int | None, size: int, work: Calla
     """What `work` gives on each rank. Each starts `case` anew, and gets here with its `rank`."""
     if rank is None:
         with tempfile.TemporaryDirectory() as folder:
-            torch.multiprocessing.spawn(as_rank, (case, folder), size)  # type: ignore[attr-defined]
+            torch.multiprocessing.spawn(as_rank, (case, folder), size)  # type: ignore[attr-defined, no-untyped-call]
             return [torch.load(Path(folder, f"{each}.pt"), weights_only=False) for each in range(size)]
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
-    store = dist.FileStore(str(Path(tempfile.gettempdir(), "store")), size)
+    store = dist.FileStore(str(Path(tempfile.gettempdir(), "store")), size)  # type: ignore[attr-defined]
     patience = datetime.timedelta(seconds=60 + 5 * size)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=patience)
     torch.save(work(rank), Path(tempfile.gettempdir(), f"{rank}.pt"))

@@ -140,7 +140,7 @@ def forward(setup: Setup) -> tuple[Outcome, Subject | None]:
 
 
 def backward(subject: Subject, outcome: Outcome, *, is_torchs: bool) -> Outcome:
-    """Finds what would make the gradient check empty. A backward that is merely broken is left for it to fail."""
+    """Finds what would make the gradient check empty. A broken backward is left for that check to fail."""
 
     def reached(reach: Reach, message: str) -> Outcome:
         return dataclasses.replace(outcome, reach=reach, message=message)

@@ -62,7 +62,10 @@ def example_calls(docstring: str, name: str) -> list[dict[int | str, Any]]:
         if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
             known[node.targets[0].id] = _value(node.value, known)
         elif isinstance(node, ast.Call) and _called(node) == name:
-            written = [*enumerate(node.args), *((each.arg or "", each.value) for each in node.keywords)]
+            written: list[tuple[int | str, ast.expr]] = [
+                *enumerate(node.args),
+                *((each.arg or "", each.value) for each in node.keywords),
+            ]
             values = {place: _value(argument, known) for place, argument in written}
             calls.append({place: value for place, value in values.items() if value is not None})
     return calls

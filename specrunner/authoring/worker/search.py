@@ -145,7 +145,7 @@ class Search:
         return tried
 
     def _enriched(self, tried: Tried) -> Tried:
-        """Adds the gradients that the plainest call leaves out: of an optional bias, say, or a soft target."""
+        """Adds the gradients that the plainest call leaves out, such as that of an optional bias."""
         for index, parameter in enumerate(tried.candidate.form.parameters):
             guess = tried.candidate.guesses[index]
             fuller = []

@@ -1,4 +1,4 @@
-"""Small shapes that ops tend to accept. Axes differ in size where they may, since a square hides a transpose."""
+"""Small shapes that ops tend to accept. Axes differ in size, since a square hides a transpose."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ def is_small(shape: Shape) -> bool:
 def with_sizes_from(message: str, shape: Shape) -> Iterator[Shape]:
     """`shape` with one axis set to a number that an error names. An axis whose size it names goes first."""
     numbers = dict.fromkeys(int(digits) for digits in re.findall(r"(?<![\d.])\d{1,4}(?!\d|\.\d)", message))
-    axes = sorted(reversed(range(len(shape))), key=lambda axis: shape[axis] not in numbers)
+    axes = sorted(range(len(shape)), key=lambda axis: (shape[axis] not in numbers, -axis))
     for number in sorted(numbers, key=lambda number: (number in shape, number < 2))[:5]:
         for axis in axes:
             yield (*shape[:axis], number, *shape[axis + 1 :])

@@ -107,7 +107,7 @@ def _expect(trial: Trial, subject: Subject, imports: Imports) -> Iterator[str]:
     yield f"actual = {worked_out(of, 'subject.values') if of else 'output'}"
     if "shape" in settings:
         shape = tuple(settings["shape"])
-        yield f"require(actual.shape == {shape}, {name!r} + f' has shape {{tuple(actual.shape)}}, not {shape}')"
+        yield f"require(actual.shape == {shape}, {name!r} + f' has shape {{actual.shape}}, not {shape}')"
     if "dtype" in settings:
         dtype = dtype_named(settings["dtype"])
         yield f"require(actual.dtype == {dtype}, {name!r} + f' has dtype {{actual.dtype}}, not {dtype}')"
@@ -193,7 +193,8 @@ def _gradient_checks(
         keywords = {key: settings.get(key) for key in ("eps", "nondet_tol")}
         keywords |= {"rtol": written.rtol, "atol": written.atol}
         keywords["fast_mode"] = settings.get("method") == "torch_fast" or None
-        yield f"check_with_torch(torch.autograd.{trial.check.name}, build(), {list(variables)}{_keywords(keywords)})"
+        arguments = f"build(), {list(variables)}{_keywords(keywords)}"
+        yield f"check_with_torch(torch.autograd.{trial.check.name}, {arguments})"
 
 
 def _wrong_entry(trial: Trial, worst: Mapping[str, Any], build: str, imports: Imports) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import textwrap
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -97,7 +98,7 @@ def model_lines(
     dtype = subject.values.maker.dtype
     lines.append(f"model.to({subject.device.type!r}{f', {dtype}' * is_inexact(dtype)})")
     lines += ["model.eval()"] * (not subject.model.training)
-    namespace = imports.namespace() | {"rank": 0}
+    namespace: dict[str, Any] = imports.namespace() | {"rank": 0}
     exec("\n".join(lines), namespace)
     return [*lines, *_corrections(namespace["model"], subject.model, buffers or {})]
 

@@ -157,7 +157,8 @@ def _spellings(dense: Tensor, recipes: Iterable[str]) -> Iterator[str]:
     elif dense.numel() <= _MOST_LITERAL_ENTRIES:
         yield f"torch.tensor({_wrapped(value_source(dense.tolist()))}, dtype={dense.dtype})"
     else:
-        yield f"torch.full({tuple(dense.shape)}, {value_source(dense.flatten()[0].item())}, dtype={dense.dtype})"
+        first = value_source(dense.flatten()[0].item())
+        yield f"torch.full({tuple(dense.shape)}, {first}, dtype={dense.dtype})"
     yield f"decoded({dense.dtype}, {tuple(dense.shape)}, {base64.b64encode(_bytes(dense)).decode()!r})"
 
 

@@ -1,0 +1,109 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import pytest
+
+from specrunner import load
+from specrunner.authoring.explain import explanations
+from specrunner.authoring.explain.tolerances import GRADIENT_TOLERANCE
+from specrunner.gradients.tolerance import ATOL, RTOL
+from tests.support import ROOT, cli, write
+
+SPEC = """
+    vars: {power: -2}
+    defaults:
+      tolerance: {rtol: 0.25}
+    tests:
+      - name: layer
+        op: {trap.Layer: {args: [$width], bias: false}}
+        matrix: {width: [6]}
+        dtype: float32
+        tolerance: {float32: {atol: 0.5}}
+        inputs:
+          x: {shape: [2 * $width, $width], fill: uniform, high: 3}
+          index: {shape: [2], fill: integers, high: 4}
+        checks:
+          - gradcheck
+          - expect:
+              of: output * $power ** 2
+              equals: 1
+              tolerance: {rtol: 0.125}
+          - runs
+      - name: ranks
+        op: trap.Layer
+        inputs: {x: {shape: [4, 3], split: 1}}
+        parallel: {mode: ddp, world_size: 3, find_unused_parameters: true}
+        train: {steps: 7}
+        known_failure: it drifts
+      - name: reference
+        op: trap.f
+        inputs: {x: {shape: [4]}}
+        checks: [{matches: {dtype: bfloat16}}]
+"""
+
+
+@pytest.fixture
+def folder(tmp_path: Path) -> Path:
+    return write(tmp_path, {"a.yaml": SPEC, "trap.py": "open('imported', 'w')"})
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("layer::gradcheck", "Variables width = 6 Op trap.Layer(6, bias=false) is called with (x, index)"),
+        (
+            "layer::gradcheck",
+            "x: a float32 tensor of shape [12, 6], drawn evenly from 0 up to 3; has a gradient",
+        ),
+        ("layer::gradcheck", "an int64 tensor of shape [2], of whole numbers drawn from 0 up to, and not "),
+        ("layer::gradcheck", "rtol 0.25, from the `tolerance` in the file's `defaults`, line 3"),
+        ("layer::gradcheck", "atol 0.5, from the test's `tolerance` for float32, line 9"),
+        ("layer::expect", "rtol 0.125, from the check's own `tolerance`"),
+        ("layer::expect", "of: output * (-2) ** 2"),
+        ("ranks", "world size of 3"),
+        ("ranks", "find_unused_parameters: true Training 7 steps of optim.SGD(lr=0.1)"),
+        ("ranks", "shared out along axis 1"),
+        ("ranks", "it drifts"),
+        ("reference", "atol 1e-05, torch's default for bfloat16"),
+    ],
+)
+def test_a_case_in_words(folder: Path, case: str, words: str) -> None:
+    (explanation,) = explanations(load(f"{folder}/a.yaml::{case}"))
+    assert words in " ".join(explanation.split())
+
+
+def test_a_check_that_compares_nothing_shows_no_tolerance(folder: Path) -> None:
+    (explanation,) = explanations(load(f"{folder}/a.yaml::layer::runs"))
+    assert "rtol" not in explanation
+
+
+def test_the_gradient_tolerance_shown_is_the_one_in_force() -> None:
+    assert GRADIENT_TOLERANCE == (RTOL, ATOL)
+
+
+def test_every_example_can_be_explained() -> None:
+    plan = load(ROOT / "specs")
+    assert [each.partition("\n")[0] for each in explanations(plan)] == [case.info.id for case in plan.cases()]
+
+
+def test_nothing_of_the_spec_is_imported_nor_torch(folder: Path) -> None:
+    done = cli(folder, "explain", "a.yaml", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.stdout.count("a.yaml::") == 5
+    assert not (folder / "imported").exists()
+    assert "torch" not in [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("subject", "code", "words"),
+    [
+        ("parallel.world_size", 0, "parallel.world_size"),
+        ("tolerence", 2, "Did you mean `tolerance`?"),
+        ("a.yaml::layr", 2, "Did you mean `a.yaml::layer`?"),
+        ("broken.yaml", 2, "broken.yaml:1:"),
+    ],
+)
+def test_keys_and_mistakes(folder: Path, subject: str, code: int, words: str) -> None:
+    done = cli(write(folder, {"broken.yaml": "tests: 3"}), "explain", subject)
+    assert done.returncode == code
+    assert words in done.stdout + done.stderr

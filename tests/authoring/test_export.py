@@ -1,0 +1,259 @@
+"""`export`, judged by running its scripts where specrunner cannot be imported."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from tests.support import cli, environment, run_specs, write
+
+OPS = """
+    import hashlib
+    import os
+
+    import torch
+    from torch import nn
+
+    BUG = float(not os.environ.get("FIXED"))
+
+    def custom(forward, backward):
+        class Custom(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return forward(x)
+
+            @staticmethod
+            def backward(ctx, grad):
+                return backward(ctx.saved_tensors[0], grad)
+
+        return Custom.apply
+
+    def flat(grad):
+        return grad.as_strided(grad.shape, grad.contiguous().stride()) if BUG else grad
+
+    sign = custom(torch.sin, lambda x, g: (1 - 2 * BUG) * g * x.cos())
+    tiny = custom(lambda x: 1e-8 * x.sin(), lambda x, g: (1 - BUG) * 1e-8 * g * x.cos())
+    clipped = custom(torch.sin, lambda x, g: (g.clamp(-5, 5) if BUG else g) * x.cos())
+    strided = custom(torch.sin, lambda x, g: flat(g) * x.cos())
+    second = custom(torch.sin, lambda x, g: g * (x.cos() + BUG * (x - x.detach())))
+
+    def broken(x):
+        return x.view(7) if BUG else x * 2
+
+    def lenient(x):
+        if not BUG:
+            raise ValueError('say "no"')
+        return x * 2
+
+    class Gain(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = nn.Parameter(torch.ones(3))
+
+        def forward(self, x):
+            return x * (self.gain + BUG * (self.gain - self.gain.detach()))
+
+    class Digest(nn.Module):
+        def __init__(self, label):
+            super().__init__()
+            self.label, self.fc, self.norm = label, nn.Linear(3, 2), nn.LayerNorm(2)
+
+        def forward(self, x, *others):
+            digest = hashlib.sha256()
+            for each in (x, *others, *self.parameters()):
+                digest.update(repr((each.dtype, each.stride(), each.tolist())).encode())
+            print("digest", self.label, digest.hexdigest())
+            return self.norm(self.fc(x))
+
+    class Centred(nn.Linear):
+        def forward(self, x):
+            return super().forward(x - BUG * x.mean(0))
+"""
+SPEC = """
+    defaults:
+      inputs: {x: {shape: [4, 3]}}
+    tests:
+      - {name: failed sign, op: ops.sign, inputs: {x: {shape: [300, 300]}}}
+      - {name: failed tiny, op: ops.tiny}
+      - {name: failed clipped, op: ops.clipped}
+      - {name: failed strided, op: ops.strided}
+      - {name: failed parameter, op: ops.Gain}
+      - {name: failed second order, op: ops.second, checks: gradgradcheck}
+      - {name: failed known, op: ops.broken, checks: runs, known_failure: true}
+      - {name: failed nothing raised, op: ops.lenient, checks: {raises: {type: ValueError, message: '"no"'}}}
+      - name: failed gradient value
+        op: ops.sign
+        checks:
+          - expect:
+              of: grad.x
+              equals: x.cos()
+      - {name: failed reference, op: ops.sign, checks: {matches: {op: torch.sin}}}
+      - {name: failed in full, op: ops.sign, dtype: bfloat16}
+      - {name: passed on a kink in full, op: torch.relu, inputs: {x: {shape: [8], fill: edges}}}
+      - {name: passed dropout, op: nn.Dropout}
+      - {name: passed precision, op: {nn.Linear: [3, 2]}, dtype: float32, checks: {matches: {dtype: float64}}}
+      - {name: passed constructor, op: {nn.GroupNorm: [2, 3]}, checks: {raises: {type: ValueError}}}
+      - name: 'passed \"\"\" \\ $$HOME "'
+        op: torch.tanh
+        checks: {expect: {min: -1, max: 1, shape: [4, 3], dtype: float64, finite: true}}
+      - name: passed digest
+        op: {ops.Digest: [short]}
+        dtype: float32
+        weights: {fc.bias: 0.1}
+        inputs: &awkward
+          x: {shape: [4, 3], mean: 2, std: 0.1, layout: noncontiguous}
+          narrow: {shape: [300], fill: uniform, low: 0.1, high: 0.101, dtype: bfloat16}
+          index: {shape: [5], fill: integers, high: 9}
+          basis: {shape: [3, 3], fill: orthogonal}
+          stored: {file: stored.npy}
+          derived:
+            formula: x.exp() + torch.rand(3)
+        checks: runs
+      - name: passed digest in full
+        op: {ops.Digest: [full]}
+        settings: {deterministic: true}
+        inputs: *awkward
+        checks: runs
+      - name: passed large in full
+        op: torch.neg
+        settings: {threads: 1}
+        inputs: {x: {shape: [4300000]}}
+        checks: {runs: {backward: false}}
+"""
+LEFT_OUT = """
+      - {name: repeated, op: torch.sin, checks: repeatable}
+      - {name: sharded, op: {nn.Linear: [3, 1]}, parallel: {mode: fsdp}}
+      - {name: misspelt, op: torch.sinn}
+"""
+RANKS = """
+    defaults:
+      inputs: {x: {shape: [5, 3]}}
+      parallel: {mode: ddp}
+      train: {steps: 2}
+    tests:
+      - {name: centred, op: {ops.Centred: [3, 2]}}
+      - name: in full
+        op: [{nn.Linear: [3, 2]}, {nn.BatchNorm1d: [2]}]
+        settings: {threads: 1}
+"""
+TESTS = [test["name"].replace("$$", "$") for test in yaml.safe_load(SPEC)["tests"]]
+
+
+@dataclass
+class Ran:
+    code: int
+    stdout: str
+    stderr: str
+
+    def status(self, test: str) -> str:
+        if f"passed: a.yaml::{test}[" in self.stdout:
+            return "passed"
+        return "failed" if f"a.yaml::{test}[" in self.last else ""
+
+    @property
+    def last(self) -> str:
+        """The error that ended the script, if it is an AssertionError."""
+        _, start, rest = self.stderr.rpartition("\nAssertionError: a.yaml")
+        return start and start + rest
+
+
+def run_script(script: Path, **env: str) -> Ran:
+    """From another folder, and with the packages that only specrunner brings along made to fail."""
+    missing = {f"{name}.py": "raise ImportError" for name in ("specrunner", "psutil", "safetensors", "yaml")}
+    elsewhere = write(script.parent / "elsewhere", missing)
+    done = subprocess.run(
+        [sys.executable, script],
+        cwd=elsewhere,
+        env=environment(PYTHONPATH=str(elsewhere), **env),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    return Ran(done.returncode, done.stdout, done.stderr)
+
+
+def function_of(script: str, test: str) -> str:
+    (found,) = (each for each in script.split("\ndef ") if f'"""a.yaml::{test}[' in each)
+    return found
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = write(tmp_path_factory.mktemp("export"), {"ops.py": OPS, "a.yaml": SPEC + LEFT_OUT})
+    np.save(folder / "stored.npy", np.random.RandomState(0).standard_normal(500))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def exported(folder: Path) -> subprocess.CompletedProcess[str]:
+    done = cli(folder, "export", "a.yaml")
+    assert done.returncode == 0, done.stderr
+    (folder / "script.py").write_text(done.stdout)
+    return done
+
+
+@pytest.fixture(scope="module")
+def ran(folder: Path, exported: object) -> Ran:
+    stored = (folder / "stored.npy").rename(folder / "away")
+    try:
+        return run_script(folder / "script.py")
+    finally:
+        stored.rename(folder / "stored.npy")
+
+
+@pytest.mark.parametrize("test", TESTS)
+def test_the_script_gives_the_verdict(ran: Ran, test: str) -> None:
+    assert ran.status(test) == test.split()[0], ran.stderr
+
+
+@pytest.mark.parametrize("test", [test for test in TESTS if '"' not in test])
+def test_only_what_plain_torch_cannot_judge_carries_the_real_check(
+    exported: subprocess.CompletedProcess[str], test: str
+) -> None:
+    assert ("_checker" in function_of(exported.stdout, test)) is test.endswith("in full")
+
+
+def test_the_script_passes_once_the_ops_are_mended(folder: Path, ran: Ran) -> None:
+    mended = run_script(folder / "script.py", FIXED="1")
+    assert (ran.code, mended.code) == (1, 0), mended.stderr
+    assert mended.stdout.count("passed: ") == len(TESTS)
+
+
+def test_inputs_and_weights_are_those_of_run_to_the_bit(folder: Path, ran: Ran) -> None:
+    printed = "".join(result.stdout for result in run_specs(folder, "a.yaml", "-k", "digest").run.results)
+    digests = re.findall("digest .*", printed)
+    assert len(digests) == 2
+    assert re.findall("^digest .*", ran.stdout, re.MULTILINE) == digests
+
+
+@pytest.mark.parametrize(
+    "words", ["`repeatable` cannot be", "`same_as_single` with `mode: fsdp` cannot be", "has no `sinn`"]
+)
+def test_what_is_left_out_is_named(exported: subprocess.CompletedProcess[str], words: str) -> None:
+    assert words in exported.stderr
+
+
+def test_a_case_that_cannot_be_exported_is_refused(folder: Path) -> None:
+    done = cli(folder, "export", "a.yaml::repeated")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "`repeatable` cannot be exported" in done.stderr
+
+
+def test_training_on_ranks(tmp_path: Path) -> None:
+    """The short script has repeated the failure, or it would not have been chosen. It must pass when mended."""
+    write(tmp_path, {"ops.py": OPS, "a.yaml": RANKS})
+    assert cli(tmp_path, "export", "a.yaml", "--output", "script.py").returncode == 0
+    centred = function_of((tmp_path / "script.py").read_text(), "centred")
+    assert "this failed" in centred
+    assert "_checker" not in centred
+    ran = run_script(tmp_path / "script.py", FIXED="1")
+    assert (ran.status("centred"), ran.status("in full")) == ("passed", "failed"), ran.stderr
+    assert "single run" in ran.last
