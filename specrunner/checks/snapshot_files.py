@@ -24,9 +24,9 @@ from torch import Tensor
 from specrunner.build.errors import BuildError, describe, spec_code
 from specrunner.build.files import refuse_lfs_pointer
 from specrunner.model.cases import CaseInfo
+from specrunner.model.checks import SNAPSHOT_FOLDER
 
 FORMAT = 1
-FOLDER = "__snapshots__"
 _KEY = "specrunner"
 _FINGERPRINTS = {
     "additionalProperties": {
@@ -70,7 +70,9 @@ def path_of(folder: str, case: CaseInfo, draw: int) -> Path:
     """The words are for people. The hash keeps apart names that differ only in case, accents or signs."""
     digest = hashlib.sha256(identity(case, draw).encode(errors="surrogatepass")).hexdigest()[:16]
     words = f"{PurePosixPath(case.path).stem[:24]} {case.test[:40]} {case.variant[:32]}"
-    return Path(folder, FOLDER, "-".join([*re.findall("[a-z0-9]+", words.lower()), digest]) + ".safetensors")
+    return Path(
+        folder, SNAPSHOT_FOLDER, "-".join([*re.findall("[a-z0-9]+", words.lower()), digest]) + ".safetensors"
+    )
 
 
 def write(path: Path, snapshot: Snapshot) -> None:

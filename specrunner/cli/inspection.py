@@ -55,6 +55,8 @@ def list_cases(
     )
     with contextlib.suppress(BrokenPipeError):
         sys.stdout.writelines(f"{printable(case.info.id)}\n" for case in plan.cases())
+    for warning in plan.warnings:
+        print(printable(warning), file=sys.stderr)
     if plan.invalid:
         print_diagnostics(
             (diagnostic for file in plan.invalid for diagnostic in file.diagnostics), sys.stderr

@@ -62,7 +62,7 @@ class Session:
                 },
                 sources=self._plan.sources,
                 titles=self._plan.titles,
-                warnings=tuple(engine.warnings),
+                warnings=(*self._plan.warnings, *engine.warnings),
                 fatal=self._fatal,
                 signal=self._signal,
                 allow_empty=self._allow_empty,

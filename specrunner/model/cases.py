@@ -96,6 +96,7 @@ class Plan:
     seed: int = 0
     """The run's seed, which is already part of each setup's."""
     shard: Shard | None = None
+    warnings: tuple[str, ...] = ()
 
     def cases(self) -> Iterator[Case]:
         for job in self.jobs:

@@ -6,11 +6,11 @@ import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from specrunner.model.cases import Job, Plan, Selection
+from specrunner.model.cases import CaseInfo, Job, Plan, Selection
 from specrunner.model.diagnostics import InvalidFile
 from specrunner.model.setups import DEFAULT_TIMEOUT
 from specrunner.plan.expansion import expand
-from specrunner.plan.selection import conditions_of, selected
+from specrunner.plan.selection import conditions_of, idle_filters, selected
 from specrunner.plan.setups import RunOptions
 from specrunner.plan.targets import find_targets
 from specrunner.spec.files import SpecFile, read_spec
@@ -31,20 +31,21 @@ def make_plan(
     conditions = conditions_of(selection)
     jobs: list[Job] = []
     invalid, sources, titles = [], {}, {}
-    case_count = 0
+    every_case: list[CaseInfo] = []
     for target in find_targets(targets):
         with _without_garbage_collection():
             spec = read_spec(target.file, target.shown_path)
-            expanded = expand(spec, options, case_count)
+            expanded = expand(spec, options, len(every_case))
         sources[target.shown_path] = spec.source.text
         if spec.title:
             titles[target.shown_path] = spec.title
         if spec.problems:
             invalid.append(_invalid(spec))
         else:
-            case_count += sum(len(job.cases) for job in expanded)
+            every_case += (case.info for job in expanded for case in job.cases)
             jobs += selected(expanded, target, conditions)
-    return Plan(tuple(jobs), tuple(invalid), sources, titles, seed)
+    warnings = tuple(idle_filters(selection, every_case)) if every_case and not invalid else ()
+    return Plan(tuple(jobs), tuple(invalid), sources, titles, seed, warnings=warnings)
 
 
 def _invalid(spec: SpecFile) -> InvalidFile:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from specrunner.model.cases import CaseInfo, Job, Selection
 from specrunner.model.diagnostics import UsageError
 from specrunner.plan.targets import Target, check_names, names_of
+from specrunner.spec.wording import quoted, suggestion
 from specrunner.spec.words import device_named, not_a_device
 
 
@@ -35,6 +36,24 @@ def selected(jobs: list[Job], target: Target, conditions: list[Callable[[CaseInf
     for job in jobs:
         if cases := tuple(case for case in job.cases if all(holds(case.info) for holds in conditions)):
             yield replace(job, cases=cases)
+
+
+def idle_filters(selection: Selection, cases: Sequence[CaseInfo]) -> Iterator[str]:
+    """A misspelt filter beside a right one would silently run less than was meant."""
+
+    def keeps_none(alone: Selection) -> bool:
+        return not any(map(conditions_of(alone)[0], cases))
+
+    for tag in selection.tags:
+        if tag not in (tags := dict.fromkeys(each for case in cases for each in case.tags)):
+            advice = suggestion(tag, tags, "The tags are") if tags else "No test has `tags`."
+            yield f"No test has the tag {quoted(tag)}. {advice}"
+    for keyword in selection.keywords:
+        if keeps_none(Selection(keywords=(keyword,))):
+            yield f"No id contains {quoted(keyword)}. -k takes plain text, and may be repeated."
+    for device in selection.devices:
+        if keeps_none(Selection(devices=(device,))):
+            yield f"No test runs on {_device(device)}. --device only picks among each test's own `devices`."
 
 
 def _device(text: str) -> str:

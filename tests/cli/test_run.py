@@ -72,6 +72,15 @@ def test_a_run_of_nothing_is_no_pass(folder, flags):
     assert cli(folder, "run", *flags, "--allow-empty").returncode == 0
 
 
+def test_a_filter_that_keeps_nothing_is_named(folder):
+    filters = ["--tag", "quick,slwo", "-k", "right", "-k", "not slow", "--device", "cpu,gpu"]
+    outcome = run_specs(folder, *filters)
+    assert statuses(outcome) == ["passed"]
+    assert len(outcome.run.warnings) == 3
+    for words in ("Did you mean `slow`?", "No id contains `not slow`", "No test runs on cuda"):
+        assert words in outcome.output
+
+
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_a_progress_bar(folder, no_color):
     own_end, terminal = pty.openpty()
