@@ -27,7 +27,7 @@ class Slice:
     size: int
     weight: float
     """The factor on its loss that makes the ranks' mean, summed over a step, the whole batch's mean."""
-    _ready: list[Arguments] = field(default_factory=list)
+    _ready: list[Arguments] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         # Made ahead, so that a budget is not charged for it.

@@ -21,12 +21,18 @@ _LEAST_SHARE_OF_ATOL = {torch.float64: 1e-5, torch.float32: 0.1}
 
 
 def comparison(
-    trial: Trial, other: str, terms: float, overall: float = 1.0, *, nan_equals_nan: bool = False
+    trial: Trial,
+    other: str,
+    terms: float,
+    overall: float = 1.0,
+    slack: float = 0.0,
+    *,
+    nan_equals_nan: bool = False,
 ) -> Comparison:
     """For sums of numbers as large as `terms`, in a training whose loss and gradients reach `overall`.
 
-    A written `atol` stands. The default one grows by what such sums lose to rounding, and shrinks for a
-    training so small that it would hide everything.
+    A written `atol` stands. The default one grows by what such sums lose to rounding and by `slack`,
+    and shrinks for a training so small that it would hide everything.
     """
     setup = trial.setup
     autocast = [dtype_named(setup.settings.autocast)] if setup.settings.autocast else []
@@ -40,7 +46,7 @@ def comparison(
             return plain
         share = min(1.0, max(overall, _LEAST_SHARE_OF_ATOL.get(dtype, 1.0)))
         rounding = _ROUNDINGS.get(dtype, _WIDE_ROUNDINGS) * torch.finfo(dtype).eps * terms
-        return Bounds(plain.rtol, share * plain.atol + rounding)
+        return Bounds(plain.rtol, share * plain.atol + rounding + slack)
 
     return Comparison(bounds, other, nan_equals_nan)
 

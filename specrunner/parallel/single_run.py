@@ -29,6 +29,7 @@ from specrunner.parallel.rank import gradients_of
 from specrunner.parallel.records import Evaluation, Named
 from specrunner.parallel.replicas import build_replica
 from specrunner.parallel.seats import Seat, use_loopback
+from specrunner.parallel.sensitivity import Slack, rounding_slack
 from specrunner.parallel.training import Training
 
 NO_PROCESS_GROUP = "process group has not been initialized"
@@ -39,6 +40,8 @@ Compare = Callable[[int, int, Evaluation], Named]
 
 class SingleRun:
     """It has one player for the whole batch or, where ranks step on their own, one for each rank."""
+
+    _seed: Callable[[], None]
 
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
@@ -61,6 +64,13 @@ class SingleRun:
                 raise
             self._start_again_in_a_group(raised)
             self._step(number, compare)
+
+    def rounding_slack(self) -> Slack | None:
+        """For the step that is being compared. In float64 there is no need, nor for ranks that are played."""
+        player = self.players[0]
+        if self._table or self._trial.setup.dtype in ("float64", "complex128"):
+            return None
+        return rounding_slack(player, player.slices(self.batch), self._seed)
 
     def _start_again_in_a_group(self, raised: OpRaised) -> None:
         """Only for an op that insists: in a group, this run shares the mistakes of its distributed path."""
@@ -95,7 +105,8 @@ class SingleRun:
             for index, player in enumerate(self.players)
         ]
         # No rank has this seed, so a random op shows on one rank too.
-        first.seed(number, "single")
+        self._seed = functools.partial(first.seed, number, "single")
+        self._seed()
         before = _generators(first.seat.device)
         if self._table:
             self._table.play(steps)

@@ -67,18 +67,22 @@ class Training:
     def step(self, number: int, slices: Sequence[Slice], on_gradients: OnGradients | None = None) -> bool:
         """Returns whether the step ended in a synchronisation."""
 
-        def find_gradients() -> Tensor:
-            self.forget_gradients()
-            loss = sum(self._backward(part, last=part is slices[-1]) for part in slices)
+        def closure() -> Tensor:
+            loss = self.find_gradients(slices)
             if on_gradients:
                 on_gradients(loss)
             return self._loss_for_updater(loss)
 
         if self.updater:
-            self.updater.step(find_gradients)
+            self.updater.step(closure)
         else:
-            find_gradients()
+            closure()
         return self.mode.after_step(number)
+
+    def find_gradients(self, slices: Sequence[Slice]) -> float:
+        """Returns the weighted loss."""
+        self.forget_gradients()
+        return sum(self._backward(part, last=part is slices[-1]) for part in slices)
 
     def forget_gradients(self) -> None:
         self.mode.replica.zero_grad()

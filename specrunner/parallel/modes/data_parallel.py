@@ -109,7 +109,7 @@ def _scatter(
 
 def _replicate(module: nn.Module, device: torch.device, is_first: bool) -> nn.Module:
     """As in torch, weights become plain attributes, and only the first replica's buffers are the op's own."""
-    copies: dict[int, Any] = {id(each): each.to(device, copy=True) for each in module.parameters()}
+    copies: dict[int, Any] = {id(each): each.clone().to(device) for each in module.parameters()}
     copies |= {id(each): each if is_first else each.to(device, copy=True) for each in module.buffers()}
     copies |= {id(each): each._replicate_for_data_parallel() for each in module.modules()}
     for layer in module.modules():

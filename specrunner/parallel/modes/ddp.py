@@ -49,7 +49,8 @@ class Ddp(Mode):
 
     @contextmanager
     def micro_batch(self, *, last: bool) -> Iterator[None]:
-        if not last:
+        # A static graph fails an internal assertion under `no_sync`. Exchanging each time gives the same sum.
+        if not last and not self.settings.static_graph:
             with self.wrapper.no_sync():
                 yield
         elif self.settings.find_unused_parameters or self.settings.static_graph:
