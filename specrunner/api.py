@@ -13,6 +13,7 @@ from specrunner.execute.engine import Engine
 from specrunner.execute.local import LocalEngine
 from specrunner.execute.options import EngineOptions
 from specrunner.execute.session import Session
+from specrunner.execute.torchrun.launch import Launch
 from specrunner.loading import StrPath, load
 from specrunner.model.cases import Plan
 from specrunner.model.events import Subscriber
@@ -63,6 +64,7 @@ class Runner:
         pdb: bool = False,
         cluster: str | None = None,
         cluster_wait: float = 60.0,
+        torchrun: Launch | None = None,
     ) -> None:
         options = EngineOptions(
             jobs=jobs,
@@ -72,7 +74,7 @@ class Runner:
             in_process=in_process,
             pdb=pdb,
         )
-        self._engine = _engine(options, cluster, cluster_wait)
+        self._engine = _engine(options, cluster, cluster_wait, torchrun)
         # A loop of its own, which leaves the thread's current one as it is.
         self._loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
@@ -101,7 +103,11 @@ class Runner:
         self.close()
 
 
-def _engine(options: EngineOptions, cluster: str | None, cluster_wait: float) -> Engine:
+def _engine(options: EngineOptions, cluster: str | None, cluster_wait: float, torchrun: Launch | None) -> Engine:
+    if torchrun is not None:
+        from specrunner.execute.torchrun.engine import TorchrunEngine
+
+        return TorchrunEngine(options, torchrun)
     if cluster is not None:
         from specrunner.execute.cluster.engine import ClusterEngine
 

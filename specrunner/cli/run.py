@@ -84,11 +84,13 @@ def run(
 ) -> None:
     """Run specs."""
     from specrunner import api, loading
+    from specrunner.cli.torchrun import leading_launch
 
     if watch and (in_process or pdb):
         raise UsageError("--watch needs fresh workers to see a change. Leave out --in-process and --pdb.")
     if shard and (last_failed or watch):
         raise UsageError("Shards must all split the same cases once. Leave out --last-failed and --watch.")
+    launch = leading_launch(_gpu_indices(gpus), watch=watch, cluster=cluster, in_process=in_process, pdb=pdb)
     with api.Runner(
         jobs=jobs,
         gpus=_gpu_indices(gpus),
@@ -98,6 +100,7 @@ def run(
         pdb=pdb,
         cluster=cluster,
         cluster_wait=0 if cluster is None else _seconds(cluster_wait),
+        torchrun=launch,
     ) as runner:
         from specrunner.report.last_failed import remember_failures
 

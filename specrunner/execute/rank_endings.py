@@ -44,7 +44,8 @@ def blame(ranks: Sequence[RankState], parallel: Parallel, passed: str) -> Failur
         failure = raised[own[0]].failure
         alike = [rank for rank in own[1:] if _gist(raised[rank].failure) == _gist(failure)]
         if failure.verdict.status is not Status.FAILED:
-            return failure
+            where = f"It happened on {ranks_named(own)}." if own[0] else ""
+            return dataclasses.replace(failure, verdict=_with(failure.verdict, where))
         also = f"The same happened on {ranks_named(alike)}." if alike else ""
         verdict = _with(failure.verdict, also, *stacks(ranks, but=[own[0], *alike]))
         return dataclasses.replace(failure, verdict=verdict)

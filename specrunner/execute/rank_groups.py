@@ -47,6 +47,10 @@ class Group:
     threads: int
 
 
+class Unmet(Exception):
+    """A launcher cannot give the group what it needs. The message is the reason to skip its cases."""
+
+
 Launcher: TypeAlias = Callable[[Task], AbstractAsyncContextManager[Group]]
 
 
@@ -59,6 +63,8 @@ async def run_on(launch: Launcher, ledger: Ledger, job: Job) -> None:
     while task:
         try:
             verdicts, attempt = await _all_draws(launch, task)
+        except Unmet as reason:
+            verdicts, attempt = [Verdict(Status.SKIPPED, str(reason))] * len(task.cases), Attempt()
         except CannotStart as error:
             verdicts, attempt = [verdict_for_failed_start(job.setup, error)] * len(task.cases), Attempt()
         task = settle(ledger, task, verdicts, attempt)
@@ -104,8 +110,6 @@ async def _all_draws(launch: Launcher, task: Task) -> tuple[list[Verdict], Attem
 
 async def _train(group: Group, task: Task, draw: int) -> tuple[Sequence[Verdict | None], Attempt]:
     backend = _backend(task.setup, group)
-    if isinstance(backend, Verdict):
-        return [backend] * len(task.cases), Attempt()
     started, clock = time.time(), time.monotonic()
     assignment = Assignment(task.setup, task.cases, draw, group.devices[0], group.threads)
     for rank, (member, device) in enumerate(zip(group.ranks, group.devices, strict=True)):
@@ -116,13 +120,13 @@ async def _train(group: Group, task: Task, draw: int) -> tuple[Sequence[Verdict 
     return verdicts, Attempt(started, time.monotonic() - clock, devices, pids, *supervisor.output())
 
 
-def _backend(setup: Setup, group: Group) -> str | Verdict:
+def _backend(setup: Setup, group: Group) -> str:
     assert setup.parallel is not None
     nccl_fits = setup.device_kind == "cuda" and group.own_gpus
     if setup.parallel.backend == "auto":
         return "nccl" if nccl_fits else "gloo"
     if setup.parallel.backend == "nccl" and not nccl_fits:
-        return Verdict(Status.SKIPPED, "Needs a CUDA GPU for each rank, since the test has `backend: nccl`.")
+        raise Unmet("Needs a CUDA GPU for each rank, since the test has `backend: nccl`.")
     return setup.parallel.backend
 
 

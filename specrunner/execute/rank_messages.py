@@ -28,6 +28,7 @@ class Rendezvous:
     name: str
     """A file that does not exist yet or, with an address, a prefix that no other group has."""
     address: tuple[str, int] | None = None
+    one_host: bool = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import datetime
 import os
 import re
+import socket
 import threading
 import traceback
 
+import psutil
 import torch
 import torch.distributed as dist
 from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
@@ -68,16 +70,32 @@ def _join(seating: Seating, world_size: int, timeout: datetime.timedelta) -> Non
     os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
     store: Store
     with op_code("start of the process group"):
+        if rendezvous.one_host:
+            use_loopback()
+        elif rendezvous.address and (interface := _interface_towards(rendezvous.address)):
+            # gloo would go by the host's name, which often stands for loopback.
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         if rendezvous.address:
             store = PrefixStore(rendezvous.name, TCPStore(*rendezvous.address, timeout=patience))
         else:
-            use_loopback()
             store = FileStore(rendezvous.name, world_size)
         dist.init_process_group(
             seating.backend, store=store, rank=seating.rank, world_size=world_size, timeout=patience
         )
         assert dist.group.WORLD is not None
         dist.group.WORLD.set_timeout(timeout)
+
+
+def _interface_towards(address: tuple[str, int]) -> str | None:
+    family, kind, _, _, target = socket.getaddrinfo(*address, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        # This only looks the route up, and sends nothing.
+        probe.connect(target)
+        own = probe.getsockname()[0]
+    interfaces = psutil.net_if_addrs().items()
+    return next(
+        (name for name, addresses in interfaces if any(each.address == own for each in addresses)), None
+    )
 
 
 def _stack(error: BaseException) -> str:
