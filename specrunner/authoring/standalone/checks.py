@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
-from specrunner.authoring.standalone.subjects import Subject, random_like, tensors_in, with_strides
+from specrunner.authoring.standalone.subjects import Subject, copy_of, random_like, tensors_in, with_strides
 
 
 def require(holds: object, problem: str) -> None:
@@ -88,7 +88,7 @@ def check_matches(
     rtol: float,
     atol: float,
     gradients: bool = True,
-    prepare: Callable[[Tensor], Any] = torch.clone,
+    prepare: Callable[[Tensor], Any] = copy_of,
 ) -> None:
     ours, theirs = subject.forward(), reference.forward(prepare)
     require_close(ours, theirs, "output", rtol=rtol, atol=atol)

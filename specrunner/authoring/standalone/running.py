@@ -27,7 +27,8 @@ def run_cases(cases: Mapping[str, Callable[[], None]]) -> None:
         except Exception as error:
             traceback.print_exc()
             kind = Undecided if isinstance(error, Undecided) else AssertionError
-            problems.append(kind(f"{name}: {type(error).__name__}: {str(error).strip()}".partition("\n")[0]))
+            cause = "" if isinstance(error, kind) else f"{type(error).__name__}: "
+            problems.append(kind(f"{name}: {cause}{str(error).strip()}".partition("\n")[0]))
         else:
             print(f"passed: {name}")
     if problems:

@@ -31,6 +31,11 @@ def with_strides(tensor: Tensor, strides: Sequence[int]) -> Tensor:
     return memory.as_strided(tensor.shape, strides).detach().copy_(tensor)
 
 
+def copy_of(tensor: Tensor) -> Tensor:
+    is_plain = tensor.layout is not torch.strided or tensor.is_contiguous()
+    return tensor.clone() if is_plain else with_strides(tensor, tensor.stride())
+
+
 def tensors_in(value: Any, name: str) -> dict[str, Tensor]:
     found, _ = pytree.tree_flatten_with_path(value)
     return {name + pytree.keystr(path).replace("'", '"'): x for path, x in found if isinstance(x, Tensor)}
@@ -51,7 +56,7 @@ class Subject:
             found |= {f"model.{n}" if n in found else n: x for n, x in self.model.named_parameters()}
         return {name: x for name, x in found.items() if x.requires_grad}
 
-    def forward(self, prepare: Callable[[Tensor], Any] = torch.clone) -> Any:
+    def forward(self, prepare: Callable[[Tensor], Any] = copy_of) -> Any:
         """By default on copies, so that the op may work in place. Each call draws the same random numbers."""
         seed_all(self.seed)
         return self.call(self.model, *pytree.tree_map_only(Tensor, prepare, list(self.values.values())))

@@ -16,7 +16,7 @@ from specrunner.authoring.drafts import Argument, Draft
 from specrunner.authoring.worker.attempts import CPU, Reach
 from specrunner.authoring.worker.changes import blamed
 from specrunner.authoring.worker.documentation import in_plain_words
-from specrunner.authoring.worker.parameters import Parameter, forms_of
+from specrunner.authoring.worker.parameters import Form, Parameter, forms_of
 from specrunner.authoring.worker.search import Search, Tried
 from specrunner.authoring.worker.steps import Steps
 from specrunner.build.errors import suggestion
@@ -32,6 +32,7 @@ from specrunner.model.values import Filled, Name, Value
 from specrunner.report.text import shorten
 
 _MOST_UNDECIDED = 4
+_LONGEST_COMMENT = 64
 _GRADCHECK = Case(CaseInfo(0, "", 1, 1, "", "", "gradcheck", "cpu", "float64"), Check("gradcheck"))
 _KINDS_IN_WORDS = {
     "tensor": "a tensor",
@@ -96,7 +97,10 @@ def _draft_of(dotted: str, tried: Tried) -> Draft:
         missing = [each for each in in_stage if each in suspects] or in_stage
     return Draft(
         dotted,
-        tuple(_commented(argument, parameter, parameter in missing) for parameter, argument in written),
+        tuple(
+            _commented(argument, parameter, candidate.form, parameter in missing)
+            for parameter, argument in written
+        ),
         candidate.dtype,
         no_gradient=outcome.message if Reach.NO_VARIABLE <= outcome.reach <= Reach.NO_GRADIENT else "",
         expected=outcome.expected,
@@ -105,12 +109,16 @@ def _draft_of(dotted: str, tried: Tried) -> Draft:
     )
 
 
-def _commented(argument: Argument, parameter: Parameter, is_missing: bool) -> Argument:
-    comment = shorten(in_plain_words(parameter.text), 60)
+def _commented(argument: Argument, parameter: Parameter, form: Form, is_missing: bool) -> Argument:
+    comment = in_plain_words(parameter.text) if form.has_own_texts else ""
     if is_missing:
-        comment = comment or " or ".join(_KINDS_IN_WORDS.get(kind, kind) for kind in parameter.kinds)
+        comment = shorten(comment, 2 * _LONGEST_COMMENT) or " or ".join(
+            _KINDS_IN_WORDS.get(kind, kind) for kind in parameter.kinds
+        )
     elif isinstance(argument.value, Filled) and argument.value.traits.requires_grad is False:
         comment = "taken as data, so its gradient is not checked"
+    elif len(comment) > _LONGEST_COMMENT or comment.startswith("("):
+        comment = ""
     return dataclasses.replace(argument, comment=comment, missing=is_missing)
 
 

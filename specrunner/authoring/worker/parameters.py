@@ -62,6 +62,8 @@ class Form:
     name: str
     summary: str
     parameters: tuple[Parameter, ...]
+    has_own_texts: bool = True
+    """False where they come from the module that the docstring points to, whose `bias` may be a flag."""
 
 
 def forms_of(op: Any) -> list[Form]:
@@ -81,7 +83,7 @@ def forms_of(op: Any) -> list[Form]:
     else:
         built = []
         calls = [_documented(call, docstring, name.rpartition("_")[2], name) for call in _overloads(op)]
-    return [Form(name, summary, (*built, *call)) for call in calls]
+    return [Form(name, summary, (*built, *call), not twin) for call in calls]
 
 
 def constructor_parameters(kind: type) -> list[Parameter]:

@@ -144,8 +144,6 @@ def _matches(trial: Trial, fresh: Subject, imports: Imports) -> str:
     extra = ", gradients=False" * bool(settings.get("numpy") or not settings.get("gradients", True))
     if settings.get("numpy"):
         extra += ", prepare=lambda tensor: tensor.numpy(force=True)"
-    elif not all(each.is_contiguous() for each in once.subjects[1].arguments.tensors().values()):
-        extra += ", prepare=lambda tensor: with_strides(tensor, tensor.stride())"
     bounds = _bounds(trial, *filter(None, (settings.get("dtype"), trial.setup.settings.autocast)))
     return "\n".join([*lines, f"check_matches(subject, reference{bounds}{extra})"])
 
