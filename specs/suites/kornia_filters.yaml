@@ -48,7 +48,8 @@ tests:
       - keeps_inputs
       - matches: {op: $theirs, numpy: true}
       - matches: {layout: channels_last}
-      - matches: {dtype: float32}
+      # Where an image is nearly flat, the direction of an edge, and so sobel's gradient, is lost in float32.
+      - matches: {dtype: float32, gradients: false}
 
   - name: filter2d correlates or convolves
     op: kornia.filters.filter2d

@@ -18,6 +18,7 @@ from specrunner.build.errors import BuildError
 from specrunner.checks import snapshot_files
 from specrunner.checks.fingerprints import changed, fingerprints
 from specrunner.model.cases import CaseInfo
+from specrunner.model.checks import SNAPSHOT_FOLDER
 from tests.checks.test_data_files import Trap
 from tests.support import run_specs, write
 
@@ -60,7 +61,7 @@ def file_of(folder, result):
 
 
 def files_in(folder):
-    return {path: path.read_bytes() for path in (folder / snapshot_files.FOLDER).iterdir()}
+    return {path: path.read_bytes() for path in (folder / SNAPSHOT_FOLDER).iterdir()}
 
 
 def with_header(path, **changes):
@@ -206,7 +207,7 @@ def test_names_that_a_file_system_would_confuse_stay_apart():
     ]
     paths = [snapshot_files.path_of("specs", case, draw) for case in cases for draw in (0, 1)]
     assert len({path.name.lower() for path in paths}) == len(paths)
-    assert {path.parent for path in paths} == {Path("specs", snapshot_files.FOLDER)}
+    assert {path.parent for path in paths} == {Path("specs", SNAPSHOT_FOLDER)}
     assert all(path.name.isascii() and len(path.name) < 130 for path in paths)
 
 
