@@ -103,7 +103,9 @@ class Runner:
         self.close()
 
 
-def _engine(options: EngineOptions, cluster: str | None, cluster_wait: float, torchrun: Launch | None) -> Engine:
+def _engine(
+    options: EngineOptions, cluster: str | None, cluster_wait: float, torchrun: Launch | None
+) -> Engine:
     if torchrun is not None:
         from specrunner.execute.torchrun.engine import TorchrunEngine
 
