@@ -13,7 +13,7 @@ RTOL = 1e-3
 ATOL = 1e-5
 
 # What rounding alone does to a right backward, as a share of a typical entry.
-_ROUNDING = {torch.float64: 1e-12, torch.float32: 5e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
+_ROUNDING = {torch.float64: 1e-12, torch.float32: 3e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
 def rounding_of(dtype: torch.dtype) -> float:

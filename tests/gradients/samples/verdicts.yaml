@@ -35,7 +35,7 @@ tests:
       x: {shape: [4, 8]}
 
   - name: "passed: buffers that the forward updates"
-    op: [{nn.BatchNorm1d: [4]}, {nn.utils.parametrizations.spectral_norm: [{nn.Linear: [4, 4]}]}]
+    op: [{nn.BatchNorm1d: [4]}, {nn.BatchNorm1d: {num_features: 4, momentum: null}}]
     inputs:
       x: {shape: [6, 4]}
 
