@@ -11,7 +11,7 @@ from specrunner.execute.backlog import Backlog
 from specrunner.execute.context import Context
 from specrunner.execute.ledger import Attempt, Ledger
 from specrunner.execute.messages import Task
-from specrunner.execute.scheduler import Demand
+from specrunner.execute.scheduler import Demand, Scheduler
 from specrunner.execute.workers import WorkerKind
 from specrunner.model.cases import Case, Job
 from specrunner.model.manifests import manifest_of
@@ -53,13 +53,18 @@ def settle(ledger: Ledger, task: Task, verdicts: Sequence[Verdict], attempt: Att
     return dataclasses.replace(task, cases=again) if again else None
 
 
+def _device_to_hold(task: Task, scheduler: Scheduler) -> str:
+    """A case on the CPU whose check names a GPU, as `matches` may for its reference, needs a slot there."""
+    named: str = task.cases[0].check.settings.get("device", "cpu")
+    return named if task.setup.device == "cpu" and scheduler.candidates(named) else task.setup.device
+
+
 def start_singles(context: Context, jobs: Iterable[Job]) -> None:
     grouped: dict[tuple[WorkerKind, Demand], list[Task]] = defaultdict(list)
     for job in jobs:
         for task in tasks_of(job):
-            demand = Demand(
-                job.setup.device, replicas=replicas_of(job.setup), alone=needs_device_alone(task.cases)
-            )
+            device = _device_to_hold(task, context.slots.scheduler)
+            demand = Demand(device, replicas=replicas_of(job.setup), alone=needs_device_alone(task.cases))
             grouped[worker_kind(job.setup, training=task.action == "train"), demand].append(task)
     on_done = functools.partial(settle, context.ledger)
     for (kind, demand), tasks in grouped.items():

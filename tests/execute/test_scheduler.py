@@ -81,6 +81,15 @@ def test_work_spreads_over_every_gpu():
     assert min(spread.values()) >= 10
 
 
+def test_a_reference_on_a_gpu_gets_a_slot_there():
+    plain = job(0, device="cpu")
+    case = Case(plain.cases[0].info, Check("matches", {"device": "cuda"}))
+    for gpu_count, held in ((0, "cpu"), (1, "cuda:0")):
+        machine = Machine(random.Random(0))
+        (result,) = run([Job(plain.setup, (case,))], machine, processes=1, gpu_count=gpu_count, per_gpu=1)
+        assert result.devices == (held,)
+
+
 def test_running_out_of_memory_on_a_shared_gpu_is_tried_again_alone():
     jobs = [job(n, name="greedy") for n in range(8)]
     results = run(jobs, Machine(random.Random(0), greedy=["greedy"]), processes=4, gpu_count=1, per_gpu=4)

@@ -53,7 +53,9 @@ def serve(channel: Channel) -> None:
 
 def trials_of(task: Task, devices: tuple[torch.device, ...], update_snapshots: bool) -> list[Trial]:
     first_draw = task.sample * task.setup.repeat
-    return [Trial(case, task.setup, devices, first_draw, update_snapshots) for case in task.cases]
+    # The slot may be on a GPU that only the check's reference uses.
+    own = (torch.device("cpu"),) * len(devices) if task.setup.device == "cpu" else devices
+    return [Trial(case, task.setup, own, first_draw, update_snapshots) for case in task.cases]
 
 
 def perform(task: Task, trials: Sequence[Trial]) -> list[Verdict]:
