@@ -33,6 +33,7 @@ class Draft:
     op: str
     arguments: tuple[Argument, ...]
     dtype: str = "float64"
+    is_factory: bool = False
     no_gradient: str = ""
     """Why the op has no gradient to check, if it has none."""
     expected: Mapping[str, Value] = field(default_factory=dict)
@@ -69,7 +70,7 @@ def _test_lines(draft: Draft) -> Iterator[str]:
     elif draft.problem and not any(argument.missing for argument in draft.arguments):
         yield f"op: {BLANK}  # TODO: {draft.op}, once it can be called"
     else:
-        yield f"op: {draft.op}"
+        yield f"op: {{{draft.op}: []}}" if draft.is_factory else f"op: {draft.op}"
     if draft.dtype != "float64":
         yield f"dtype: {draft.dtype}  # the op raises in float64"
     for group, meaning in (("inputs", "passed in this order"), ("options", "passed by name")):

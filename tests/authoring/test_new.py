@@ -58,6 +58,20 @@ OPS = """
         first, second = parts
         return {"sum": first + second}
 
+    def fused(batch):
+        colour = batch["rgb"].sin()
+        return colour * batch["depth"]
+
+    def doubled(x):
+        return x.mul_(2)
+
+    def build_model():
+        return nn.Sequential(nn.Linear(10, 3), nn.Tanh())
+
+    class Squeezed(nn.Sequential):
+        def __init__(self, features):
+            super().__init__(nn.Linear(features, features // 16), nn.Linear(features // 16, 2))
+
     class Digits(nn.Module):
         def __init__(self):
             super().__init__()
@@ -143,7 +157,7 @@ RIGHT = [
     *("torch.linalg.cholesky", "torch.cat", "F.batch_norm", "nn.TransformerEncoder"),
     *("kornia.geometry.warp_perspective", "ops.swish", "ops.scaled", "ops.attention", "ops.entropy"),
     *("ops.single_precision", "ops.pooled", "ops.picked", "ops.both", "ops.Digits", "ops.Tagger"),
-    *("ops.Stretch", "ops.crashes_on_matrices"),
+    *("ops.Stretch", "ops.fused", "ops.build_model", "ops.Squeezed", "ops.crashes_on_matrices"),
 ]
 WRONG = [
     *("ops.WrongBelowZero", "ops.NoBackward", "ops.detached", "ops.zero_gradient", "ops.nan_gradient"),
@@ -173,7 +187,7 @@ def project(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Project]:
     drafts = {}
     with errand_runner() as runner:
         with chdir(folder):
-            for op in (*RIGHT, *WRONG, *UNFINISHED, "torch.argmax"):
+            for op in (*RIGHT, *WRONG, *UNFINISHED, "torch.argmax", "ops.doubled"):
                 request = Request.of(op, Path("specs", f"{op}.yaml"))
                 drafts[op] = runner.run(request.errand({}, call_seconds=120))
                 files.create(request.output, request.text(drafts[op]))
@@ -200,6 +214,10 @@ def test_what_is_left_to_fill_in_makes_the_spec_invalid_at_that_line(project: Pr
     assert "\x1b" not in project.text(op)
 
 
+def test_an_op_that_works_in_place_passes(project: Project) -> None:
+    assert project.statuses("ops.doubled") == {"gradcheck": Status.PASSED}
+
+
 def test_an_op_without_a_gradient_says_so_and_pins_its_output(project: Project) -> None:
     assert project.statuses("torch.argmax") == {"runs": Status.PASSED, "expect": Status.PASSED}
     assert "There is no gradient to check" in project.text("torch.argmax")
@@ -213,6 +231,7 @@ def test_an_op_without_a_gradient_says_so_and_pins_its_output(project: Project) 
         ("F.cross_entropy", "fill: integers"),
         ("F.batch_norm", "taken as data"),
         ("ops.scaled", "scale: {shape:"),
+        ("ops.Squeezed", "features: 32"),
         ("ops.Tagger", "hidden_size: 5"),
         ("ops.swish", "x: {shape: [3, 4]}"),
         ("ops.swish", 'paths: [".."]'),

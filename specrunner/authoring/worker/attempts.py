@@ -87,7 +87,8 @@ class Candidate:
         for _, argument in self.arguments():
             groups[argument.group][argument.name] = argument.value
         assert isinstance(base.op, Name)
-        op = Call(base.op.dotted, (), groups["constructor"]) if groups["constructor"] else base.op
+        is_built = groups["constructor"] or self.form.is_factory
+        op = Call(base.op.dotted, (), groups["constructor"]) if is_built else base.op
         return dataclasses.replace(
             base, op=op, inputs=groups["inputs"], options=groups["options"], dtype=self.dtype
         )
@@ -120,7 +121,9 @@ def forward(setup: Setup) -> tuple[Outcome, Subject | None]:
         warnings.simplefilter("always")
         try:
             subject = Subject(setup, CPU)
-            output = subject.forward()
+            copies = subject.arguments.copies()
+            versions = [tensor._version for tensor in copies.tensors().values()]
+            output = subject.forward(copies)
         except (BuildError, OpRaised) as error:
             return _failure(error), None
     entries = {name: as_entries(leaf) for name, leaf in leaves(output, "output")}
@@ -135,6 +138,9 @@ def forward(setup: Setup) -> tuple[Outcome, Subject | None]:
     expected["shape"] = list(tensor.shape)
     if isinstance(dict(leaves(output, "output"))[name], Tensor) and not is_inexact(tensor.dtype):
         expected["dtype"] = name_of(tensor.dtype)
+    if subject.variables() and versions != [tensor._version for tensor in copies.tensors().values()]:
+        # `expect` hands the op the tensors themselves, which autograd will not let it overwrite.
+        expected = {}
     warning = next((str(each.message) for each in caught), "")
     return Outcome(Reach.WARNED if warning else Reach.GOOD, warning, expected=expected), subject
 
@@ -150,6 +156,8 @@ def backward(subject: Subject, outcome: Outcome, *, is_torchs: bool) -> Outcome:
         return reached(Reach.NO_VARIABLE, "the op has no floating input or parameter")
     if not floating:
         return reached(Reach.NO_GRADIENT, "the op returns whole numbers or booleans")
+    if any(_is_same(floating[0], each) for each in subject.arguments.tensors().values()):
+        return reached(Reach.TRIVIAL, "The output is the input.")
     try:
         gradients = random_backward(subject, subject.output)
     except (BuildError, OpRaised) as error:
@@ -165,8 +173,6 @@ def backward(subject: Subject, outcome: Outcome, *, is_torchs: bool) -> Outcome:
     # A gradient of zeros may be the bug, so it is only shunned where the output stands still too.
     if not moved and not _follows_its_inputs(subject, 1e-7):
         return reached(Reach.TRIVIAL, "The gradient is all zeros.")
-    if any(_is_same(floating[0], each) for each in subject.arguments.tensors().values()):
-        return reached(Reach.TRIVIAL, "The output is the input.")
     return dataclasses.replace(outcome, moved=moved)
 
 

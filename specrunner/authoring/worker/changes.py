@@ -56,13 +56,30 @@ def changes(
         weight = 1.0 if index in suspects else 6.0 if is_absent else 2.0
         if parameter.of_constructor and outcome.reach is not Reach.CONSTRUCTOR:
             weight *= 3
+        if index == candidate.lead and len(candidate.tensors()) > 1:
+            weight *= 1.5
         for rank, guess in _alternatives(candidate, outcome, index, guesses[index]):
             found.append((weight * (rank + 1), candidate.changed({index: guess})))
     free = {index: guess for index, guess in candidate.tensors().items() if guesses[index]}
     found += _joint_changes(candidate, outcome, free)
+    found += ((5 + rank, _widened(candidate, width, guesses)) for rank, width in enumerate((8, 32, 64)))
     if _ABOUT_DTYPES.search(outcome.message):
         found.append((8, dataclasses.replace(candidate, dtype="float32")))
     return found
+
+
+def _widened(candidate: Candidate, width: int, guesses: Sequence[Sequence[Any]]) -> Candidate:
+    """For a module that divides its width, by a number of heads or groups of its own."""
+    free = {index: guess for index, guess in enumerate(candidate.guesses) if guesses[index]}
+    wider: dict[int, Any] = {
+        index: width
+        for index, guess in free.items()
+        if guess == shapes.WIDTH and candidate.form.parameters[index].of_constructor
+    }
+    for index, guess in free.items() if wider else ():
+        if isinstance(guess, TensorGuess) and not isinstance(guess.shape, str):
+            wider[index] = replace(guess, shape=tuple(width if n == shapes.WIDTH else n for n in guess.shape))
+    return candidate.changed(wider)
 
 
 def _may_add(candidate: Candidate, outcome: Outcome, index: int, suspects: Sequence[int]) -> bool:
@@ -93,6 +110,8 @@ def _alternatives(
         small = filter(shapes.is_small, likely)
         yield from ((first + rank / 2, replace(current, shape=each)) for rank, each in enumerate(small))
     yield from ((rank / 4, replace(current, fill=fill)) for rank, fill in enumerate(_hinted_fills(outcome)))
+    if keys := re.findall(rf"""\b{parameter.name}\[["'](\w+)["']\]""", outcome.code):
+        yield 0, replace(current, keys=tuple(dict.fromkeys([*current.keys, *keys])))
     if not parameter.kinds:
         yield 10, replace(current, count=2 - current.count)
     if index != candidate.lead:

@@ -102,6 +102,7 @@ def _draft_of(dotted: str, tried: Tried) -> Draft:
             for parameter, argument in written
         ),
         candidate.dtype,
+        is_factory=candidate.form.is_factory,
         no_gradient=outcome.message if Reach.NO_VARIABLE <= outcome.reach <= Reach.NO_GRADIENT else "",
         expected=outcome.expected,
         problem="" if works else outcome.message,

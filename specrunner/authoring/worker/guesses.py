@@ -17,7 +17,7 @@ from specrunner.authoring.worker import shapes
 from specrunner.authoring.worker.documentation import ExampleTensor, quoted_words
 from specrunner.authoring.worker.parameters import Form, Kind, Parameter, constructor_parameters
 from specrunner.authoring.worker.shapes import OTHER_WIDTH, WIDTH, Shape
-from specrunner.model.values import Call, DtypeName, Filled, Traits, Value, Written
+from specrunner.model.values import Call, Dict, DtypeName, Filled, Traits, Value, Written
 
 LEFT_OUT: Any = ...
 
@@ -46,6 +46,8 @@ class TensorGuess:
     constant: bool = False
     count: int = 0
     """When it is a list of such tensors, how many."""
+    keys: tuple[str, ...] = ()
+    """When it is a dict of them."""
 
     def shape_beside(self, lead: Shape) -> Shape:
         return shapes.RELATIONS[self.shape](lead or (1,)) if isinstance(self.shape, str) else self.shape
@@ -82,6 +84,8 @@ def value_of(guess: Any, lead: Shape, *, by_name: bool = False) -> Value:
         fill, parameters, dtype = _FILLS[guess.fill]
         is_default = guess.fill in WHOLE_FILLS or guess.constant == by_name
         tensor = Filled(shape, fill, parameters, Traits(dtype, requires_grad=None if is_default else by_name))
+    if guess.keys:
+        return Dict(dict.fromkeys(guess.keys, tensor))
     return [tensor] * guess.count if guess.count else tensor
 
 
@@ -223,7 +227,8 @@ def _tensors(parameter: Parameter, form: Form, is_lead: bool) -> Iterator[Tensor
     hinted = [fill for pattern, fill in _FILL_HINTS if re.search(pattern, about)]
     hinted = [fill for fill in hinted if not (is_lead and fill in ("signs", "indices"))]
     named = [fill for pattern, fill in _FILLS_BY_NAME if re.fullmatch(pattern, name)]
-    fill = next(iter([*hinted, *named]), "normal")
+    is_class = name in ("target", "targets") and any(each.name == "logits" for each in form.parameters)
+    fill = next(iter([*hinted, *named]), "indices" if is_class else "normal")
     is_list = parameter.kinds[:1] == ("tensors",) or (not parameter.kinds and _LIST_NAMES.fullmatch(name))
     stated = shapes.shapes_in(parameter.text)
     shown = [each.shape for each in parameter.examples if isinstance(each, ExampleTensor)]
@@ -238,7 +243,7 @@ def _tensors(parameter: Parameter, form: Form, is_lead: bool) -> Iterator[Tensor
             likely.insert(0, shapes.BY_SPATIAL_AXES[spatial[1]])
     else:
         usual = next((each for pattern, each in _RELATIONS_BY_NAME if re.fullmatch(pattern, name)), ())
-        if fill == "indices" and name == "target":
+        if fill == "indices" and name in ("target", "targets"):
             stated, usual = [], ("without channels",)
         likely = [*stated[:2], *usual, *shapes.RELATIONS, *shown, *shapes.COMMON[:8]]
     for shape in dict.fromkeys(likely):

@@ -62,6 +62,8 @@ class Form:
     name: str
     summary: str
     parameters: tuple[Parameter, ...]
+    is_factory: bool = False
+    """The op is a function that builds the module to test."""
     has_own_texts: bool = True
     """False where they come from the module that the docstring points to, whose `bias` may be a flag."""
 
@@ -83,7 +85,25 @@ def forms_of(op: Any) -> list[Form]:
     else:
         built = []
         calls = [_documented(call, docstring, name.rpartition("_")[2], name) for call in _overloads(op)]
-    return [Form(name, summary, (*built, *call), not twin) for call in calls]
+    forms = [Form(name, summary, (*built, *call), has_own_texts=not twin) for call in calls]
+
+    if inspect.isfunction(op) and _builds_a_module(op):
+        own = (dataclasses.replace(each, of_constructor=True) for each in forms[0].parameters)
+        forms.insert(0, Form(name, summary, (*own, Parameter("x", by_name=False)), is_factory=True))
+    return forms
+
+
+def _builds_a_module(function: Any) -> bool:
+    returns = _signature(function).return_annotation
+    pattern = r"return (model$|net$|module$|(torch\.)?(nn\.)?[A-Z]\w+\()"
+    return _annotation_text(returns) == "Module" or bool(re.search(pattern, _source(function), re.MULTILINE))
+
+
+def _source(function: Any) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return ""
 
 
 def constructor_parameters(kind: type) -> list[Parameter]:
@@ -130,10 +150,7 @@ def _signature(function: Any) -> inspect.Signature:
 
 def _as_saved(parameters: list[Parameter], forward: Any) -> list[Parameter]:
     """An `autograd.Function` keeps tensors with `save_for_backward`, and other values as attributes."""
-    try:
-        source = inspect.getsource(forward)
-    except (OSError, TypeError):
-        return parameters
+    source = _source(forward)
     saved = re.findall(r"\w+", " ".join(re.findall(r"save_for_backward\((.*)", source)))
     kept = re.findall(r"\w+", " ".join(re.findall(r"(?m)^\s*ctx\.[\w., ]+= ([\w, ]+)$", source)))
     kinds: dict[str, tuple[Kind, ...]] = dict.fromkeys(kept, ("float", "int", "ints", "bool", "text"))

@@ -121,7 +121,8 @@ def with_sizes_from(message: str, shape: Shape) -> Iterator[Shape]:
     """`shape` with one axis set to a number that an error names. An axis whose size it names goes first."""
     numbers = dict.fromkeys(int(digits) for digits in re.findall(r"(?<![\d.])\d{1,4}(?!\d|\.\d)", message))
     axes = sorted(range(len(shape)), key=lambda axis: (shape[axis] not in numbers, -axis))
-    for number in sorted(numbers, key=lambda number: (number in shape, number < 2))[:5]:
+    # An axis of one entry fits anything, by broadcasting, and tests little.
+    for number in sorted((each for each in numbers if each > 1), key=lambda number: number in shape)[:5]:
         for axis in axes:
             yield (*shape[:axis], number, *shape[axis + 1 :])
 
