@@ -53,7 +53,10 @@ def _member(owner: Any, path: str, word: str) -> Any:
         if (submodule := _import(f"{owner.__name__}.{word}")) is not None:
             return submodule
         known += [module.name for module in pkgutil.iter_modules(owner.__path__)]
-    raise BuildError(f"`{path}` has no `{word}`.{suggestion(word, known, f'{path}.')}")
+    advice = suggestion(word, known, f"{path}.")
+    if path.startswith("torch.ops.") and not advice:
+        advice = " If a module of yours registers it, name that module under `imports`."
+    raise BuildError(f"`{path}` has no `{word}`.{advice}")
 
 
 def _import(module: str) -> ModuleType | None:

@@ -14,6 +14,7 @@ from specrunner.build.arguments import Arguments
 from specrunner.build.dtypes import dtype_named
 from specrunner.build.errors import BuildError, op_code
 from specrunner.build.formulas import used_by
+from specrunner.build.names import resolve
 from specrunner.build.nested import leaves
 from specrunner.build.ops import build_op
 from specrunner.build.seeds import derived_seed, seed_globals
@@ -30,6 +31,8 @@ class Subject:
         self.setup = setup
         self.device = device
         self.draw = draw
+        for module in setup.imports:
+            resolve(module.dotted)
         self.values = Values(setup, device, draw)
         self.arguments = Arguments.drawn(self.values)
         seed_globals(setup.seed if op_seed is None else op_seed, device)

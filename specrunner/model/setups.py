@@ -95,6 +95,7 @@ class Setup:
     """The spec's folder, absolute."""
     import_paths: tuple[str, ...]
     """Absolute, in search order: the spec's folder, its `paths`, the working folder."""
+    imports: tuple[Name, ...] = ()
     inputs: Mapping[str, Value] = field(default_factory=dict)
     options: Mapping[str, Value] = field(default_factory=dict)
     given: Mapping[str, Value] = field(default_factory=dict)

@@ -32,7 +32,18 @@ SOURCE_SUFFIXES = (
     ".h",
     ".hpp",
 )
-_AUTHORS_FIELDS = ("op", "inputs", "options", "given", "call", "weights", "parallel", "train", "env")
+_AUTHORS_FIELDS = (
+    "op",
+    "imports",
+    "inputs",
+    "options",
+    "given",
+    "call",
+    "weights",
+    "parallel",
+    "train",
+    "env",
+)
 _LARGEST_READ = 2**20
 _WORD = re.compile(r"\w+")
 _PATH = re.compile(r"(?<![\w./-])[\w.-][\w./-]*")

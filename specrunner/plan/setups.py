@@ -20,7 +20,7 @@ from specrunner.spec.values import name_in_formulas
 
 _AS_READ = frozenset(
     {"op", "inputs", "options", "given", "call", "eval", "weights", "seed", "repeat", "timeout", "retries"}
-    | {"tags", "skip", "known_failure"}
+    | {"imports", "tags", "skip", "known_failure"}
 )
 _MERGED = ("env", "settings")
 _NO_TOLERANCES: dict[str, Tolerance] = {}

@@ -2,7 +2,8 @@
 title: A torch.library custom operator
 defaults:
   requires: {env: [SPECRUNNER_SLOW]}
-  op: gated.swiglu
+  imports: [gated]
+  op: torch.ops.specrunner_examples.swiglu
   inputs:
     x: {shape: [3, 8]}
 tests:

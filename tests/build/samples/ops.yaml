@@ -44,6 +44,13 @@ tests:
     dtype: float32
     settings: {autocast: bfloat16}
     checks: [{expect: {dtype: bfloat16}}]
+  - name: "passed: an operator that an import registers"
+    op: torch.ops.samples.triple
+    imports: operators
+    checks: [{expect: {equals: [3, 6]}}]
+  - name: "error: an operator that nothing registers"
+    description: name that module under `imports`
+    op: torch.ops.unheard_of.triple
   - name: "error: a misspelt weight"
     description: Did you mean `weight`?
     op: {nn.Linear: [2, 1]}
