@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from specrunner.execute.ledger import Ledger
 from specrunner.execute.options import EngineOptions
@@ -27,6 +27,8 @@ class Context:
     cores: int
     threads: int
     """A process's share of the cores."""
+    next_group: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held by the one rank group that has forked its processes and still waits for a slot."""
 
 
 def verdict_for_failed_start(setup: Setup, error: CannotStart) -> Verdict:

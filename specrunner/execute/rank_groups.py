@@ -6,10 +6,10 @@ Ranks are never reused: after a failure, one case's collective could be paired w
 from __future__ import annotations
 
 import asyncio
-import tempfile
 import time
+import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -21,7 +21,7 @@ from specrunner.execute.messages import Start, Task
 from specrunner.execute.rank_messages import Assignment, Rendezvous, Seating
 from specrunner.execute.rank_supervisor import Member, Supervisor
 from specrunner.execute.scheduler import Demand
-from specrunner.execute.servers import CannotStart, Servers
+from specrunner.execute.servers import CannotStart, Servers, start_method
 from specrunner.execute.singles import needs_device_alone, replicas_of, settle
 from specrunner.model.cases import Job
 from specrunner.model.results import Status, Verdict
@@ -135,9 +135,25 @@ async def _local_group(context: Context, task: Task) -> AsyncIterator[Group]:
     size = replicas_of(task.setup)
     demand = Demand(task.setup.device, size, size, alone=needs_device_alone(task.cases))
     threads = max(1, min(context.threads, context.cores // size))
-    async with context.slots.hold(demand, task.cases[0].info.order) as devices:
-        roles = [*((RANK_ENTRY, device) for device in devices), (REFEREE_ENTRY, devices[0])]
-        with tempfile.TemporaryDirectory(dir=context.scratch, ignore_cleanup_errors=True) as folder:
-            async with fresh_children(context.servers, task.setup, roles) as (*ranks, referee):
-                rendezvous = Rendezvous(str(Path(folder, "store")))
-                yield Group(ranks, referee, devices, len(set(devices)) == size, rendezvous, threads)
+    slot = context.slots.hold(demand, task.cases[0].info.order)
+    async with AsyncExitStack() as stack:
+
+        async def fork(devices: Sequence[str]) -> list[Child]:
+            roles = [*((RANK_ENTRY, device) for device in devices), (REFEREE_ENTRY, devices[0])]
+            return await stack.enter_async_context(fresh_children(context.servers, task.setup, roles))
+
+        if _can_fork_ahead(task.setup, demand):
+            async with context.next_group:
+                *ranks, referee = await fork(["cpu"] * size)
+                devices = await stack.enter_async_context(slot)
+        else:
+            devices = await stack.enter_async_context(slot)
+            *ranks, referee = await fork(devices)
+        # The run's folder is removed in the end, and with it this small file.
+        rendezvous = Rendezvous(str(Path(context.scratch, f"store-{uuid.uuid4().hex}")))
+        yield Group(ranks, referee, devices, len(set(devices)) == size, rendezvous, threads)
+
+
+def _can_fork_ahead(setup: Setup, demand: Demand) -> bool:
+    """Forking and ending processes is a third of a small job, and fits into the waits of its neighbours."""
+    return setup.device == "cpu" and not demand.alone and not setup.env and start_method() == "fork"

@@ -19,6 +19,7 @@ from specrunner.execute.rank_messages import Arrived, Assignment, Ended, Gathere
 from specrunner.model.results import Status, Verdict
 from specrunner.model.trainings import Failure
 
+_SECONDS_TO_CATCH_UP = 0.01
 _SECONDS_FOR_PEERS_TO_RAISE = 0.2
 _SECONDS_TO_FIND_THE_CAUSE = 0.8
 """A failed collective is often heard of before the death or the timeout that made it fail."""
@@ -146,7 +147,11 @@ class Supervisor:
                 async with asyncio.timeout_at(deadline if deadline < math.inf else None):
                     rank, message = await self._inbox.get()
             except TimeoutError:
-                raise _RanksStopped from None
+                # This process may have been the late one, with the ranks' news still unread.
+                await asyncio.sleep(_SECONDS_TO_CATCH_UP)
+                if self._inbox.empty():
+                    raise _RanksStopped from None
+                rank, message = self._inbox.get_nowait()
             self._news[rank] = message
             deadline = min(deadline, now() + self._patience(message))
         if not all(isinstance(each, Arrived) for each in self._news.values()):
@@ -180,8 +185,10 @@ class Supervisor:
         dumps = await asyncio.gather(*map(stack_of, range(len(self._ranks))))
         while not self._inbox.empty():
             rank, message = self._inbox.get_nowait()
-            if isinstance(message, ChildDied):
+            # A collective's own timeout may have run out just now.
+            if isinstance(message, Raised | ChildDied):
                 self._news[rank] = message
+                dumps[rank] = message.stack if isinstance(message, Raised) else dumps[rank]
         self._stderr = [
             text + member.stderr.take() for text, member in zip(self._stderr, self._ranks, strict=True)
         ]

@@ -51,12 +51,14 @@ class Yardstick:
             gradients = comparison(self._trial, _SINGLE, 0)
             for name, either in (own.gradients | theirs).items():
                 # A parameter without a gradient is one that the loss does not depend on.
-                pair = (
+                actual, expected = (
                     each[name] if name in each else torch.zeros_like(either)
                     for each in (theirs, own.gradients)
                 )
                 allowed = slack.gradients.get(name, 0)
-                gradients.mismatches += self._gradient(name, *pair, layers[_layer(name)], allowed).mismatches
+                gradients.mismatches += self._gradient(
+                    name, actual, expected, layers[_layer(name)], allowed
+                ).mismatches
             if gradients.mismatches:
                 return [*found, Difference("gradient", rank, gradients.verdict())]
         return found

@@ -84,15 +84,15 @@ class TorchrunEngine:
         self._dismissed = True
         if self._post is None:
             await self._greet()
-        post, left = await self._connected(), set()
+        post, staying = await self._connected(), set(self._followers)
         for rank in self._followers:
             post.send(rank, Goodbye())
         with contextlib.suppress(TimeoutError, ContactLost):
             async with asyncio.timeout(_SECONDS_TO_SAY_GOODBYE):
-                while len(left) < len(self._followers):
+                while staying:
                     rank, message = await post.receive()
                     if isinstance(message, Goodbye):
-                        left.add(rank)
+                        staying.discard(rank)
         post.close()
 
     async def _run_group(self, job: Job, report: Callable[[Result], None]) -> None:

@@ -26,6 +26,8 @@ from specrunner.parallel.seats import GroupSeat, use_loopback
 
 _COLLECTIVE_ERROR = re.compile(r"gloo/transport|Connection (reset|closed) by peer|Timed out waiting|NCCL")
 _LEAST_TIME_TO_CONNECT = datetime.timedelta(seconds=30)
+_HEAD_START = datetime.timedelta(seconds=0.3)
+"""For the supervisor, which can say more about a stall than a collective's own timeout does."""
 
 
 def serve(channel: Channel) -> None:
@@ -83,7 +85,7 @@ def _join(seating: Seating, world_size: int, timeout: datetime.timedelta) -> Non
             seating.backend, store=store, rank=seating.rank, world_size=world_size, timeout=patience
         )
         assert dist.group.WORLD is not None
-        dist.group.WORLD.set_timeout(timeout)
+        dist.group.WORLD.set_timeout(timeout + _HEAD_START)
 
 
 def _interface_towards(address: tuple[str, int]) -> str | None:

@@ -120,6 +120,14 @@ class Noise(Net):
         return super().forward(x + self.offset)
 
 
+class Stray(Net):
+    """Bug: a plain tensor does not follow its module to a device."""
+
+    def __init__(self):
+        super().__init__()
+        self.offset = torch.zeros(6)
+
+
 class RandomBuffer(Net):
     def __init__(self, persistent=True):
         super().__init__()
