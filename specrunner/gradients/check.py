@@ -54,6 +54,8 @@ def check_second_gradients(
         site = first.open()
         if not isinstance(site, Site):
             return first.report(site)
+        if broken := contracts.check_finite(site, site.pull(site.draw_u())):
+            return first.report(broken)
         first.subject.random_state.restore()
         result = _Check(*backward_of(site, incoming), settings, second=True).run()
         details = (*result.details, _NOT_TWICE) if result.pattern == "missing" else result.details

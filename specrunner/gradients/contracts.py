@@ -41,7 +41,7 @@ def check_scaling(site: Site, tolerance: Tolerance, u: Vector, gradient: Vector)
         again = site.pull(u)
         if breach := _compare_runs(site, tolerance, gradient, again):
             return breach
-        if _is_rounded_to_half(site, u, gradient) and not _has_short_range(site):
+        if tolerance.rounding < RTOL and _is_rounded_to_half(site, u, gradient):
             # Half precision inside would overflow and underflow at these scales.
             scale = -(2.0**5) if scale == up else 2.0**-3
             scaled = site.pull(u * scale) / scale

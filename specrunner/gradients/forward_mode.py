@@ -71,7 +71,8 @@ def _check_linear(site: Site, tolerance: Tolerance, v: Vector, slopes: Vector) -
     """A jvp can be right for each tangent of a single 1, and for no other."""
     other = site.draw_v()
     summed, apart = site.push(v - 4 * other), slopes - 4 * site.push(other)
-    if peak(summed - apart) <= max(0.01, 4 * tolerance.rounding) * peak(apart) + 20 * tolerance.nondet_tol:
+    slack = tolerance.atol + 20 * tolerance.nondet_tol
+    if peak(summed - apart) <= max(0.01, 4 * tolerance.rounding) * peak(apart) + slack:
         return None
     return Breach("nonlinear", "The forward-mode derivative (jvp) is not linear in the tangent.")
 

@@ -29,7 +29,7 @@ def dtypes_of(site: Site) -> Dtypes:
 def precise_twin(site: Site, dtypes: Dtypes) -> Site | None:
     """Return the twin, or None if the function refuses float64 or becomes another function in it."""
     plain = None if site.subject.is_double else _twin(site, dtypes, nullcontext)
-    if plain and dtypes_of(plain).narrowest == torch.float64:
+    if plain and dtypes.drawn is None and dtypes_of(plain).narrowest == torch.float64:
         return plain
     return _twin(site, dtypes, lambda: Widen(dtypes)) or plain
 

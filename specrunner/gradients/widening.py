@@ -12,7 +12,7 @@ from specrunner.gradients.vectors import is_inexact, widest
 
 # These draw other numbers in another dtype, and their draws depend on no input's value.
 _DRAWS = {"rand", "randn", "rand_like", "randn_like", "normal_", "uniform_", "exponential_", "log_normal_"}
-_WIDENED = (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
+_WIDENED = (torch.float32, torch.float16, torch.bfloat16, torch.complex64, torch.complex32)
 
 
 @dataclass

@@ -70,6 +70,10 @@ def test_a_backward_that_declines_to_be_differentiated(check):
     check.fails(Once.apply, normal(4), second=True, says="once_differentiable")
 
 
+def test_a_first_derivative_that_is_nan(check):
+    check.fails(lambda x: x.square().sum().sqrt(), 0 * normal(3), second=True, says="is NaN")
+
+
 def test_second_derivatives_of_a_network(check):
     module = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Tanh())
     check.passes(module.double(), normal(3, 2, 12, 12), second=True)

@@ -28,6 +28,7 @@ OPS = {
     "attention": lambda x: F.scaled_dot_product_attention(*[x[None, None] / 2] * 3),
     "dropout": lambda x: F.dropout(x, 0.3),
     "noise": lambda x: x * torch.randn_like(x),
+    "faint noise": lambda x: x * (1 + torch.randn_like(x) / 200),
 }
 by_dtype = pytest.mark.parametrize("dtype", FACTORS, ids=str)
 
