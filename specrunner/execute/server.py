@@ -71,6 +71,8 @@ class _Server:
             gc.disable()
             importlib.import_module(_WORKER)
             importlib.import_module(_PRELOADED[request])
+            # Each child invalidates these finders, and would copy a page of memory for every one.
+            sys.path_importer_cache.clear()
             gc.freeze()
             gc.enable()
 

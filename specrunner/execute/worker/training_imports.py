@@ -1,6 +1,9 @@
 """What a fork server imports before its first training job, so that no rank pays for it again."""
 
-import torch._dynamo  # noqa: F401
+import contextlib
+import importlib
+
+import torch._dynamo
 
 from specrunner.checks import checkpoint, loss_decreases, ranks_agree, same_as_single  # noqa: F401
 from specrunner.execute.worker import rank, rank_referee  # noqa: F401
@@ -9,3 +12,9 @@ from specrunner.parallel.modes import MODES, mode_named
 
 for name in MODES:
     mode_named(name)
+
+# Two things that some versions of torch do in each rank, which copy a sixth of the pages that it touches.
+with contextlib.suppress(ImportError):
+    importlib.import_module("torch.profiler._cupti_monitor")
+with contextlib.suppress(AttributeError):
+    torch._dynamo.trace_rules.clear_lru_cache()
