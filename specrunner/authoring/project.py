@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator
 from importlib import metadata, resources
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from specrunner.authoring import files
 from specrunner.loading import DEFAULT_TARGET
@@ -30,15 +29,16 @@ def starting_files(ci: str | None, source: str | None) -> Iterator[tuple[Path, s
 
 def install_source() -> str | None:
     """Where this copy was installed from, if a CI job could install from there too."""
-    origin = json.loads(metadata.distribution(DISTRIBUTION).read_text("direct_url.json") or "{}")
+    records = (each.read_text("direct_url.json") for each in metadata.distributions(name=DISTRIBUTION))
+    origin = json.loads(next(records, None) or "{}")
     url = urlsplit(origin.get("url", ""))
     if url.scheme in ("http", "https", "ssh") and "vcs_info" in origin:
         return f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
     if url.scheme in ("http", "https"):
         return str(origin["url"])
-    path = Path(url.path)
+    path = Path(unquote(url.path))
     if url.scheme == "file" and path.exists() and path.is_relative_to(Path.cwd()) and path != Path.cwd():
-        return f".{os.sep}{path.relative_to(Path.cwd())}"
+        return f"./{path.relative_to(Path.cwd()).as_posix()}"
     return None
 
 

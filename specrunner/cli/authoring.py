@@ -107,8 +107,8 @@ def init(
         is_job = path in project.CI_FILES.values()
         if os.path.lexists(path):
             _show(f"Kept {path}, which exists.\n")
-            if is_job and text not in path.read_text(encoding="utf-8", errors="replace"):
-                _show(f"The job to add to it:\n\n{text}\n")
+            if is_job:
+                _show(f"If it lacks the job, add this:\n\n{text}\n")
             continue
         files.create(path, text)
         _show(f"Wrote {path}\n")

@@ -131,6 +131,7 @@ SPEC = """
 LEFT_OUT = """
       - {name: repeated, op: torch.sin, checks: repeatable}
       - {name: sharded, op: {nn.Linear: [3, 1]}, parallel: {mode: fsdp}}
+      - {name: vanishes, op: os._exit, inputs: {status: 0}, checks: runs}
       - {name: misspelt, op: torch.sinn}
 """
 RANKS = """
@@ -235,7 +236,13 @@ def test_inputs_and_weights_are_those_of_run_to_the_bit(folder: Path, ran: Ran) 
 
 
 @pytest.mark.parametrize(
-    "words", ["`repeatable` cannot be", "`same_as_single` with `mode: fsdp` cannot be", "has no `sinn`"]
+    "words",
+    [
+        "`repeatable` cannot be",
+        "`same_as_single` with `mode: fsdp` cannot be",
+        "has no `sinn`",
+        "exited with status 0",
+    ],
 )
 def test_what_is_left_out_is_named(exported: subprocess.CompletedProcess[str], words: str) -> None:
     assert words in exported.stderr
@@ -248,7 +255,7 @@ def test_a_case_that_cannot_be_exported_is_refused(folder: Path) -> None:
 
 
 def test_training_on_ranks(tmp_path: Path) -> None:
-    """The short script has repeated the failure, or it would not have been chosen. It must pass when mended."""
+    """The short script repeated the failure, or it would not have been chosen. Mended, it must pass."""
     write(tmp_path, {"ops.py": OPS, "a.yaml": RANKS})
     assert cli(tmp_path, "export", "a.yaml", "--output", "script.py").returncode == 0
     centred = function_of((tmp_path / "script.py").read_text(), "centred")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from specrunner.authoring.errands import Errand, errand_runner
 from specrunner.authoring.export.script import CaseCode, script_text
+from specrunner.execute.endings import how_it_ended
 from specrunner.model.cases import Case, Job, Plan
 from specrunner.model.diagnostics import UsageError
 from specrunner.model.manifests import manifest_of
@@ -88,6 +89,8 @@ def _refusal(case: Case, setup: Setup) -> str | None:
 def _nothing_to_repeat(verdict: Verdict) -> str | None:
     if verdict.status is Status.SKIPPED:
         return f"it is skipped here. {verdict.headline}"
-    if verdict.status is Status.ERROR and verdict.kind not in _ERRORS_TO_REPEAT:
+    # A script whose op ends the process with 0 would look as if it had passed.
+    is_silent = verdict.kind == "Crash" and how_it_ended(0) in verdict.headline
+    if verdict.status is Status.ERROR and (is_silent or verdict.kind not in _ERRORS_TO_REPEAT):
         return f"it ends in an error. {verdict.headline}"
     return None

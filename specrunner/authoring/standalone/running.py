@@ -24,7 +24,7 @@ def run_cases(cases: Mapping[str, Callable[[], None]]) -> None:
     for name, case in cases.items():
         try:
             case()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             traceback.print_exc()
             kind = Undecided if isinstance(error, Undecided) else AssertionError
             cause = "" if isinstance(error, kind) else f"{type(error).__name__}: "
