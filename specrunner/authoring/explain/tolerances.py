@@ -13,7 +13,7 @@ from specrunner.spec.nodes import Entries, Node
 
 GRADIENT_TOLERANCE = (1e-3, 1e-5)
 _GRADIENT_CHECKS = ("gradcheck", "gradgradcheck")
-_EXACT_CHECKS = ("repeatable", "keeps_inputs")
+_EXACT_CHECKS = ("repeatable", "keeps_inputs", "loss_decreases")
 _COMPARING_CHECKS = ("matches", "snapshot", "opcheck", "same_as_single", "ranks_agree", "checkpoint")
 
 
@@ -22,6 +22,11 @@ def tolerance_in_words(check: Check, setup: Setup, test: WrittenTest) -> Iterato
     dtype = _compared_dtype(check, setup)
     if not (defaults := _defaults(check, dtype)):
         return
+    if check.name == "same_as_single" and setup.mode != "pool":
+        adapts = (
+            "from torch's default, but it grows with the rounding of large sums, and shrinks for a tiny loss"
+        )
+        defaults[1] = defaults[1][0], adapts
     written = check.tolerance(dtype, setup.dtype)
     for bound, (default, origin) in zip(("rtol", "atol"), defaults, strict=True):
         if (value := getattr(written, bound)) is not None:
@@ -50,7 +55,7 @@ def _defaults(check: Check, dtype: str) -> list[tuple[float, str]]:
         origin = f"torch's default for {dtype}; a result in a coarser dtype gets that one's"
         return [(each, origin) for each in VALUE_TOLERANCES.get(dtype, (0.0, 0.0))]
     if check.name in _EXACT_CHECKS or check.settings.keys() & {"min", "max"}:
-        return [(0.0, "since this check is exact unless a tolerance is written")] * 2
+        return [(0.0, "since this check allows nothing unless a tolerance is written")] * 2
     return []
 
 

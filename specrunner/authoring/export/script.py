@@ -115,7 +115,8 @@ def _definitions(users: Sequence[str]) -> tuple[list[str], set[str]]:
 def _standalone() -> tuple[dict[str, str], dict[str, str]]:
     """Definitions and import statements, each by the name that it binds."""
     definitions, imports = {}, dict(_PREDEFINED)
-    for file in sorted(_STANDALONE.glob("*.py")):
+    # In this order, each definition comes after those that its default arguments name.
+    for file in (_STANDALONE / f"{name}.py" for name in ("subjects", "checks", "ranks", "running")):
         source = re.sub(r" +# (type: ignore|noqa).*", "", file.read_text(encoding="utf-8"))
         for node in ast.parse(source).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
