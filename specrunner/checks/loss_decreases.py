@@ -33,7 +33,7 @@ class Witness(BaseWitness):
         rank.meet("after the last step")
         # The first step's random numbers again, so that a lucky dropout mask cannot pass for learning.
         rank.seed(training, 1)
-        return [*losses, training.evaluate(training.slices(batch))]
+        return [*losses, training.find_gradients(training.slices(batch))]
 
 
 class Judge(BaseJudge):

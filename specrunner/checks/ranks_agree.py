@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
+from specrunner.build.dtypes import is_inexact
 from specrunner.checks.comparison import Comparison
 from specrunner.checks.entries import not_finite
-from specrunner.checks.tolerances import bounds_for
+from specrunner.checks.tolerances import Bounds, least_precise, written_bounds
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import failed, passed
 from specrunner.model.results import Verdict
@@ -22,6 +24,7 @@ _SUBJECTS: dict[Kind, str] = {
     "optimizer": "The optimizer's {}",
     "buffers": "The buffer {}",
 }
+_ROUNDINGS = 4
 _STATE_FROM_A_SLICE = (
     "State that is computed from one rank's slice must be reduced over the ranks, or broadcast."
 )
@@ -58,17 +61,26 @@ class Judge(BaseJudge):
         return None
 
     def _disagreement(self, ranks: Sequence[Step]) -> Verdict | None:
-        bounds = functools.partial(bounds_for, self.trial.check, self.trial.setup.dtype)
         for kind in _kinds(self.trial):
             first = ranks[0].state[kind]
             for rank, step in enumerate(ranks):
-                found = Comparison(bounds, "rank 0's", nan_equals_nan=True)
+                found = Comparison(self._bounds, "rank 0's", nan_equals_nan=True)
                 for name in first | step.state[kind]:
                     if (own := step.state[kind].get(name)) is not first.get(name):
                         found.add(name, own, first.get(name), _SUBJECTS[kind])
                 if found.mismatches:
                     return placed(found.verdict(_STATE_FROM_A_SLICE), on_rank(self.trial, rank, step.number))
         return None
+
+    def _bounds(self, *dtypes: torch.dtype) -> Bounds:
+        """Ranks do the same sums, so they owe each other more than a single run does: a drift only grows."""
+        written, dtype = (
+            written_bounds(self.trial.check, self.trial.setup.dtype, *dtypes),
+            least_precise(*dtypes),
+        )
+        if written != Bounds() or not is_inexact(dtype):
+            return written
+        return Bounds(_ROUNDINGS * torch.finfo(dtype).eps, 0.0)
 
 
 def _kinds(trial: Trial) -> list[Kind]:

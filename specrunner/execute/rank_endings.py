@@ -15,6 +15,7 @@ from specrunner.model.results import Status, Verdict
 from specrunner.model.setups import Parallel
 from specrunner.model.trainings import BARRIER_TIMEOUT, Failure, ranks_named
 
+_TIMEOUT = re.compile(r"timed? ?out", re.IGNORECASE)
 _GLOO_MISMATCH = "gloo::EnforceNotMet"
 _IN_A_COLLECTIVE = re.compile(r'  File ".*/torch/(distributed/|nn/parallel/distributed\.py)')
 _IN_BACKWARD = re.compile(r'  File ".*/torch/autograd/graph\.py", line \d+ in _engine_run_backward')
@@ -36,6 +37,11 @@ def blame(ranks: Sequence[RankState], parallel: Parallel, passed: str) -> Failur
     dead = {rank: each.news for rank, each in enumerate(ranks) if isinstance(each.news, ChildDied)}
     raised = {rank: each.news for rank, each in enumerate(ranks) if isinstance(each.news, Raised)}
     own = [rank for rank, news in raised.items() if not news.in_collective]
+    if len(raised) == len(ranks) and not any(
+        _TIMEOUT.search(each.failure.message) for each in raised.values()
+    ):
+        # Nobody is missing and nobody waited in vain, so the backend's own words are the cause.
+        own = own or list(raised)
     if crashes := [rank for rank in dead if _GLOO_MISMATCH not in ranks[rank].stderr]:
         rank = crashes[0]
         verdict = crashed(dead[rank].code, ranks[rank].stack, f"Rank {rank}")

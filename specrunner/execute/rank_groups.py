@@ -149,9 +149,9 @@ async def _local_group(context: Context, task: Task) -> AsyncIterator[Group]:
         else:
             devices = await stack.enter_async_context(slot)
             *ranks, referee = await fork(devices)
-        # The run's folder is removed in the end, and with it this small file.
-        rendezvous = Rendezvous(str(Path(context.scratch, f"store-{uuid.uuid4().hex}")))
-        yield Group(ranks, referee, devices, len(set(devices)) == size, rendezvous, threads)
+        store = Path(context.scratch, f"store-{uuid.uuid4().hex}")
+        stack.callback(store.unlink, missing_ok=True)
+        yield Group(ranks, referee, devices, len(set(devices)) == size, Rendezvous(str(store)), threads)
 
 
 def _can_fork_ahead(setup: Setup, demand: Demand) -> bool:

@@ -46,6 +46,10 @@ def failure_of(error: BaseException, where: str, hints: Iterable[str] = ()) -> F
     return Failure(verdict)
 
 
+def _uncapitalised(sentence: str) -> str:
+    return sentence if sentence[1:2].isupper() else sentence[:1].lower() + sentence[1:]
+
+
 def placed(verdict: Verdict, where: str, *hints: str) -> Verdict:
-    headline = f"{where}: {verdict.headline[:1].lower()}{verdict.headline[1:]}" if where else verdict.headline
+    headline = f"{where}: {_uncapitalised(verdict.headline)}" if where else verdict.headline
     return dataclasses.replace(verdict, headline=headline, details=(*hints, *verdict.details))

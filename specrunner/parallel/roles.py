@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from specrunner.checks.trial import Trial, code_of
-from specrunner.checks.verdicts import passed
+from specrunner.checks.verdicts import errored
 from specrunner.model.results import Status, Verdict
 from specrunner.model.setups import RANK_PROCESS_MODES
 from specrunner.model.trainings import Failure
@@ -36,7 +36,7 @@ class BaseWitness:
 
     def report(self, rank: Rank) -> Any:
         """Called after the shared training. It may ask the rank for further runs."""
-        return passed()
+        return None
 
 
 class BaseJudge:
@@ -48,6 +48,8 @@ class BaseJudge:
 
     def verdict(self, findings: Sequence[Any]) -> Verdict:
         """From what each rank's witness reported, which here is a verdict of its own."""
+        if not all(isinstance(finding, Verdict) for finding in findings):
+            return errored(f"The check `{self.trial.check.name}` has no `Witness` or `Judge` with a verdict.")
         order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
         rank = min(range(len(findings)), key=lambda each: order.index(findings[each].status))
         worst: Verdict = findings[rank]

@@ -88,11 +88,6 @@ class Training:
         self.mode.replica.zero_grad()
 
     @torch.no_grad()
-    def evaluate(self, slices: Sequence[Slice]) -> float:
-        """The weighted loss that a step would find."""
-        return sum(_weighted(self._forward(part), part) for part in slices)
-
-    @torch.no_grad()
     def predict(self, part: Slice) -> Any:
         """The op's output alone."""
         return self._output(part, part.copies())
@@ -106,7 +101,8 @@ class Training:
             with op_code("backward"):
                 # Even an empty slice runs it, since its peers wait for this rank's gradients.
                 (loss * part.weight).backward()
-        return _weighted(loss, part)
+        # The mean of an empty slice is NaN.
+        return loss.item() * part.weight if part.size else 0.0
 
     def _forward(self, part: Slice) -> Tensor:
         self.last, self.arguments, self.output = part, part.copies(), None
@@ -165,8 +161,3 @@ class _Wrapped:
 
 def _trainable(subject: Subject) -> dict[str, Tensor]:
     return {name: each for name, each in subject.parameters().items() if each.requires_grad}
-
-
-def _weighted(loss: Tensor, part: Slice) -> float:
-    # The mean of an empty slice is NaN.
-    return loss.item() * part.weight if part.size else 0.0

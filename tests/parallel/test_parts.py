@@ -16,6 +16,7 @@ from specrunner.model.trainings import Draws, Failure
 from specrunner.parallel.records import Report, pack, unpack
 
 RESET = Raised(Failure(Verdict(Status.FAILED, "Connection reset by peer"), ("RuntimeError",)), "", True)
+TIMED_OUT = Raised(Failure(Verdict(Status.FAILED), ("RuntimeError",), "Timed out waiting 1ms"), "", True)
 OWN = Raised(Failure(Verdict(Status.FAILED, "planted"), ("KeyError",)), "", False)
 IN_OP = '  File "/project/ops.py", line 3 in forward'
 IN_COLLECTIVE = '  File "/lib/torch/distributed/distributed_c10d.py", line 9 in all_reduce'
@@ -36,7 +37,8 @@ IN_BACKWARD = '  File "/lib/torch/autograd/graph.py", line 9 in _engine_run_back
             "BarrierTimeout: rank 1 skipped a collective that rank 0",
         ),
         ([IN_BACKWARD, Arrived("before step 2")], "BarrierTimeout: rank 0 did not reach"),
-        ([RESET, RESET], "BarrierTimeout: rank 0 and rank 1 did not finish"),
+        ([RESET, TIMED_OUT], "BarrierTimeout: rank 0 and rank 1 did not finish"),
+        ([RESET, RESET], "Connection reset"),
     ],
 )
 def test_the_first_cause_is_blamed(ranks, headline):

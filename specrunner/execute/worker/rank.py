@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import os
-import re
 import socket
 import threading
 import traceback
@@ -24,7 +23,8 @@ from specrunner.parallel.rank import Rank
 from specrunner.parallel.records import Record, Report, pack
 from specrunner.parallel.seats import GroupSeat, use_loopback
 
-_COLLECTIVE_ERROR = re.compile(r"gloo/transport|Connection (reset|closed) by peer|Timed out waiting|NCCL")
+_IN_GLOO = "gloo/transport/"
+"""gloo raises plain `RuntimeError`s, which start with the path of its source file."""
 _LEAST_TIME_TO_CONNECT = datetime.timedelta(seconds=30)
 _HEAD_START = datetime.timedelta(seconds=0.3)
 """For the supervisor, which can say more about a stall than a collective's own timeout does."""
@@ -50,9 +50,7 @@ def serve(channel: Channel) -> None:
         rank.run()
     except (Exception, SystemExit) as error:
         cause = (error.__cause__ or error) if isinstance(error, OpRaised | BuildError) else error
-        in_collective = isinstance(cause, dist.DistError) or (
-            isinstance(cause, RuntimeError) and bool(_COLLECTIVE_ERROR.search(str(cause)))
-        )
+        in_collective = isinstance(cause, dist.DistError) or _IN_GLOO in str(cause)
         end_output()
         channel.send(Raised(rank.failure(error), _stack(cause), in_collective))
     # The supervisor ends all ranks together. One that left early would break the others' last collective.

@@ -28,7 +28,7 @@ class Ddp(Mode):
         settings = self.settings
         self._ignored = set(getattr(subject.model, _IGNORED, ()))
         setattr(self.replica, _IGNORED, [f"model.{name}" for name in self._ignored])
-        with op_code("DDP wrapper"), warnings.catch_warnings():
+        with _advice_on_sync_batchnorm(), op_code("DDP wrapper"), warnings.catch_warnings():
             # Its successor, `forward_sync_buffers`, is not in torch 2.11 and still syncs once when it is off.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             self.wrapper = DistributedDataParallel(
@@ -86,3 +86,16 @@ class Ddp(Mode):
                 f"The loss does not use {listed(unused)}, so DDP never finishes exchanging gradients. "
                 "Remove or freeze what is unused, or set `find_unused_parameters: true`.",
             ) from raised.error
+
+
+@contextmanager
+def _advice_on_sync_batchnorm() -> Iterator[None]:
+    try:
+        yield
+    except OpRaised as raised:
+        if "SyncBatchNorm layers only work" not in str(raised.error):
+            raise
+        headline = (
+            "DDP refuses `nn.SyncBatchNorm` on a CPU. Set `sync_batchnorm: true` to run ours in its place."
+        )
+        raise Explained(raised, headline) from raised.error

@@ -98,6 +98,13 @@ tests:
         loss: nets.local_penalty(model, x)
     train: {loss: $loss}
 
+  - name: "passed: a loss with a gradient penalty"
+    matrix: {mode: [ddp, fsdp, data_parallel]}
+    parallel: {mode: $mode}
+    train:
+      loss: torch.autograd.grad(output.sum(), x, create_graph=True)[0].square().mean() + output.square().mean()
+    checks: [same_as_single, loss_decreases]
+
   - name: "passed: a call in place of the forward, and a trained module under given"
     op: nets.Net
     call: model.last(model.features(x))
@@ -174,6 +181,11 @@ tests:
     description: "step 1; `first.weight`"
     parallel: {mode: ddp, comm_hook: nets.silent_hook}
     checks: [same_as_single, ranks_agree]
+  - name: "failed: ranks that drift apart slowly"
+    dtype: float32
+    parallel: {mode: ddp, comm_hook: nets.silent_hook}
+    train: {optimizer: {optim.SGD: {lr: 1e-6}}}
+    checks: [ranks_agree]
   - name: "failed: an optimizer that differs by rank"
     description: "On rank 1, in step 1: the parameter `first.weight`"
     train: {optimizer: nets.RankDependentSgd}
@@ -190,6 +202,9 @@ tests:
     op: [{nn.Linear: [6, 3]}, {nn.BatchNorm1d: [3]}, nn.Tanh]
     parallel: {mode: ddp, sync_batchnorm: true}
     train: {loss: (model(x) * model(x.exp())).mean()}
+  - name: "failed: torch's own synchronised layer on a CPU"
+    description: "On rank 0: DDP refuses; `sync_batchnorm: true`"
+    op: {nn.SyncBatchNorm: [6]}
   - name: "error: sync_batchnorm without a batch norm"
     description: has no effect
     parallel: {mode: ddp, sync_batchnorm: true}
