@@ -32,29 +32,31 @@ class Diagnosis:
     def result(self) -> GradientResult:
         fault, variable = self.fault, self.variable
         sample, wrong, uniform = self._sample()
-        # One wrong entry among several follows any pattern at all.
-        is_lone = (
-            len(wrong) == 1 < variable.size and not self.unreached and self.gradient[variable.span].any()
-        )
-        pattern, factor, phrase = (None if is_lone else self._recognise(sample)) or (
-            "entries",
-            None,
-            "is wrong",
-        )
+        pattern, factor, phrase = self._recognise(sample, wrong) or ("entries", None, "is wrong")
         wrong_others, right_others = self._others()
-        extent = self._extent(pattern, wrong, uniform)
-        headline = f"The gradient for `{variable.name}` {phrase}{extent}"
-        if pattern == "entries":
-            which = "one derivative" if variable.size == 1 else "it" if " in 1 of" in extent else "the worst"
-            how = (
-                "is outside the slopes at a kink"
-                if fault.spread
-                else relation(fault.analytic, fault.numeric)[2]
-            )
-            headline += f"; {which} {how}"
-        headline += "."
+        headline = f"The gradient for `{variable.name}` {phrase}{self._extent(pattern, wrong, uniform)}"
+        headline += f"; {self._worst_in_words(wrong)}." if pattern == "entries" else "."
         if wrong_others and pattern != "swapped":
             headline += f" That for {listed(wrong_others)} is wrong too."
+        return GradientResult(
+            "failed",
+            headline,
+            self._details(right_others),
+            pattern=pattern,
+            factor=factor,
+            worst=(entry_at(self.site, fault.row, fault.column, fault.analytic, fault.numeric),),
+            error_map=draw_error_map(self.gauge, variable, self.output, self.u, self.step),
+        )
+
+    def _worst_in_words(self, wrong: Indices) -> str:
+        fault = self.fault
+        which = "the worst" if len(wrong) > 1 else "one derivative"
+        if fault.spread:
+            return f"{which} is outside the slopes at a kink"
+        return f"{which} {relation(fault.analytic, fault.numeric)[2]}"
+
+    def _details(self, right_others: list[str]) -> tuple[str, ...]:
+        fault, variable = self.fault, self.variable
         details = [describe_entry(self.site, fault.row, fault.column, self._values())]
         if fault.beside:
             details.append("That is a small step away from the given inputs, which lie on a kink.")
@@ -70,15 +72,7 @@ class Diagnosis:
             )
         if right_others:
             details.append(f"No error shows in the gradient for {listed(right_others)}.")
-        return GradientResult(
-            "failed",
-            headline,
-            tuple(details),
-            pattern=pattern,
-            factor=factor,
-            worst=(entry_at(self.site, fault.row, fault.column, fault.analytic, fault.numeric),),
-            error_map=draw_error_map(self.gauge, variable, self.output, self.u, self.step),
-        )
+        return tuple(details)
 
     def _is_undeclared_symmetric(self) -> bool:
         shape = self.variable.shape
@@ -128,10 +122,12 @@ class Diagnosis:
             max(gap, abs(self.u @ (right - left))) / 2 + 3 * noise
         )
 
-    def _recognise(self, sample: Sample) -> tuple[Pattern, float | None, str] | None:
+    def _recognise(self, sample: Sample, wrong: Indices) -> tuple[Pattern, float | None, str] | None:
         if self.unreached:
             return "missing", None, "is missing (detached from the graph)"
-        if self.fault.column not in sample.columns:
+        # One wrong entry among several would follow any pattern at all.
+        is_lone = len(wrong) == 1 < self.variable.size and self.gradient[self.variable.span].any()
+        if is_lone or self.fault.column not in sample.columns:
             return None
         found = recognise(sample, self.site.subject.variables)
         if found is None and self._lacks_conjugate(sample):

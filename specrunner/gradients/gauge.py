@@ -55,9 +55,9 @@ class Gauge:
 
     def column(self, column: int, rows: Rows = ALL) -> Slopes:
         """Return one column of the Jacobian, with the one-sided slopes where there is a kink."""
-        reach = float(self.reach[column])
-        direction = one_hot(self.site.n, column, reach)
         size = abs(float(self.site.x[column]))
+        reach = max(1.0, size / 4)
+        direction = one_hot(self.site.n, column, reach)
 
         def rises(step: float) -> tuple[Vector, Vector]:
             taken = ((size + step * reach) - size) / reach  # The step that is left after rounding.

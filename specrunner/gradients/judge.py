@@ -38,6 +38,7 @@ def judge(gauge: Gauge, tolerance: Tolerance, column: int, rows: Indices, claime
         cleared, error = _plain_steps_agree(gauge, tolerance, column, rows, claimed)
         floor = np.where(cleared, np.minimum(floor, error), floor)
         wrong &= ~cleared
+    # What passed for noise may be dense kinks or fast waves, with a clear slope from close up.
     if (wrong & ~slopes.resolved).any():
         close = gauge.close_up().column(column, rows)
         near = np.abs(claimed - close.value) - close.spread <= allowed + tolerance.rtol * np.abs(claimed)

@@ -44,6 +44,7 @@ class Ladder:
         size = len(self.noise)
         best = Slopes(np.zeros(size), np.full(size, np.inf), np.zeros(size), np.zeros(size))
         idle = np.zeros(size, dtype=np.int8)
+        rung, step = best, 0.0
         for rung in self._estimates(steps):
             step = float(rung.step[0])
             # Whatever disturbs a small step disturbs a large one too, in proportion.
@@ -61,9 +62,8 @@ class Ladder:
                 return best
         # An output that still moves when the step has vanished has no slope.
         rise = (np.abs(rung.value) + rung.spread) * step
-        best.error[
-            ~best.resolved & (rise > 100 * self.noise + 1e-9) & (rise > best.error * best.step / 1e3)
-        ] = np.inf
+        jumps = rise > np.maximum(100 * self.noise + 1e-9, best.error * best.step / 1e3)
+        best.error[jumps & ~best.resolved] = np.inf
         return best
 
     def _is_settled(self, best: Slopes, idle: np.ndarray, step: float) -> bool:

@@ -9,20 +9,26 @@ from specrunner.gradients.branches import freeze
 from specrunner.gradients.findings import Agreement, Doubt, Fault, Finding
 from specrunner.gradients.gauge import Gauge
 from specrunner.gradients.kinks import check_on_kinks, sites_beside
-from specrunner.gradients.search import search_column
+from specrunner.gradients.search import search_column, search_plainly
+from specrunner.gradients.site import Site
 from specrunner.gradients.survey import Report, Survey
 from specrunner.gradients.tolerance import Tolerance
 from specrunner.gradients.vectors import Vector, largest, peak, typical
 
+# An entry of the gradient is steep if it is this many times a typical one.
 _STEEP = 1e3
 _STEEP_COLUMNS = 3
 
 
-def check_large(gauge: Gauge, tolerance: Tolerance) -> Finding:
+def check_large(gauge: Gauge, tolerance: Tolerance, step: float) -> Finding:
+    if not gauge.is_noisy and (fault := search_plainly(gauge, tolerance, step)):
+        return fault
     report = _best_survey(gauge, tolerance)
     if not (report.has_kinks or isinstance(report.finding, Doubt)):
         return report.finding
-    beside = _check_beside(gauge, tolerance)
+    if not (sites := sites_beside(gauge)):
+        return report.finding
+    beside = _check_beside(gauge, tolerance, sites)
     return beside if isinstance(beside, Fault) or _floor(beside) < _floor(report.finding) else report.finding
 
 
@@ -62,11 +68,8 @@ def _other_reaches(x: Vector, gradient: Vector) -> Iterator[Vector]:
         yield np.clip(usual / np.abs(gradient), 1e-30, 1.0)
 
 
-def _check_beside(gauge: Gauge, tolerance: Tolerance) -> Agreement | Fault | Doubt:
+def _check_beside(gauge: Gauge, tolerance: Tolerance, sites: list[Site]) -> Agreement | Fault | Doubt:
     """Check the backward on both sides of the kinks, then hold the point itself to what it gives there."""
-    sites = sites_beside(gauge)
-    if not sites:
-        return Doubt("")
     floor = 0.0
     for site in sites:
         finding = _best_survey(Gauge.around(site, freeze(site)), tolerance).finding

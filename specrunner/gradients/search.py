@@ -82,6 +82,22 @@ def search_row(
     return descend(probe.v * weights, None) if np.count_nonzero(claimed) > 1 and weights.min() > 0 else None
 
 
+def search_plainly(gauge: Gauge, tolerance: Tolerance, step: float) -> Fault | None:
+    """Follow a residual that two plain steps agree on. Most faults leave one, and need no finer slopes."""
+    site = gauge.site
+    u, v = site.draw_u(), site.draw_v() * gauge.reach
+    claimed = site.pull(u) @ v
+    coarse = claimed - u @ gauge.central(v, 3.1 * step)
+    slope = gauge.central(v, step)
+    residual = claimed - u @ slope
+    if not abs(coarse - residual) < 0.01 * abs(residual):
+        return None
+    zero, steps = (np.broadcast_to(value, site.m) for value in (0.0, step))
+    probes = [Probe(v, Slopes(slope, gauge.noise.amplitude / step, zero, steps))]
+    row = find_row(gauge, probes, u, 1.0)
+    return search_row(gauge, tolerance, probes, row, site.pull(one_hot(site.m, row)), 1.0)
+
+
 def search_column(gauge: Gauge, tolerance: Tolerance, column: int) -> Fault | None:
     """Bisect u within one column."""
     site = gauge.site

@@ -63,10 +63,11 @@ class Subject:
         )
 
     def with_operands(self, operands: Sequence[Operand]) -> Self:
-        """Return the same function at other operands, with its outputs still to be chosen."""
+        """Return the same function at operands of other dtypes, with its outputs still to be chosen."""
         other = copy.copy(self)
         other.outputs = []
         other._bind(operands)
+        other._strides = self._strides
         return other
 
     def with_layouts(self, inputs: Layout, gradients: Layout) -> Self:

@@ -58,7 +58,7 @@ class Verifier:
     def _probe(self, site: Site, step: float, u: Vector, gradient: Vector) -> Finding:
         frozen = freeze(site)
         agreement = screen(site, frozen, self.tolerance, step, u, gradient) if frozen else None
-        return agreement or check_large(Gauge.around(site, frozen), self.tolerance)
+        return agreement or check_large(Gauge.around(site, frozen), self.tolerance, step)
 
     def _through_twin(self, site: Site, twin: Site, dtype: torch.dtype, u: Vector) -> Finding | None:
         """Return None if the twin has a trouble of its own, which says nothing about the real function."""
