@@ -1,6 +1,6 @@
 """Plants faults in right backwards, and counts how many each check catches.
 
-    python -m benchmarks.gradients.mutation [--seed 0] [--largest 10000]
+    python -m benchmarks.gradients.mutation [--seed 0] [--sizes 10 1000]
 
 At each size, every kind of fault goes into every op, with a place and a size drawn from the seed.
 """
@@ -67,14 +67,15 @@ def is_named(kind: str, mutant: Mutant, result: GradientResult) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--largest", type=int, default=1_000_000, help="leave out larger inputs")
+    sizes = [math.prod(shape) for shape in ROUNDS]
+    parser.add_argument("--sizes", type=int, nargs="+", choices=sizes, default=sizes)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     print(ROW.format("elements", "faults", "caught", "entry named", "pattern named", "torch", "fast"))
     for shape, rounds in ROUNDS.items():
-        if (size := math.prod(shape)) > arguments.largest:
-            break
+        if (size := math.prod(shape)) not in arguments.sizes:
+            continue
         count: Counter[str] = Counter()
         for number, (op, kind, mutant) in enumerate(mutants(shape, rounds, arguments.seed)):
             result = failure_of(mutant, arguments.seed + number)

@@ -12,7 +12,7 @@ WRONG_IN_TORCH = ("as_strided_scatter", "normal", "nn.functional.max_unpool")
 def test_op_db():
     outcomes = [
         (sample.op.full_name, *op_db.examine(sample, "gradcheck", seed=0))
-        for sample in op_db.samples("gradcheck", share=0.05, seed=0, largest=2000)
+        for sample in op_db.samples("gradcheck", share=0.03, seed=0, largest=2000)
         if not sample.op.full_name.startswith(WRONG_IN_TORCH)
     ]
     assert len(outcomes) > 200

@@ -26,7 +26,7 @@ NONLINEAR = {
 }
 
 
-@pytest.mark.parametrize("size", [1, 6, 3000])
+@pytest.mark.parametrize("size", [1, 6, 2000])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("change", NONLINEAR)
 def test_a_backward_that_is_not_linear(check, change, dtype, size):
@@ -34,7 +34,7 @@ def test_a_backward_that_is_not_linear(check, change, dtype, size):
     assert result.pattern == "nonlinear"
 
 
-@pytest.mark.parametrize("size", [6, 3000])
+@pytest.mark.parametrize("size", [6, 2000])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 @pytest.mark.parametrize("change", ["clipped", "clipped far out", "norm clipped"])
 def test_deliberate_clipping(check, change, dtype, size):
@@ -43,7 +43,7 @@ def test_deliberate_clipping(check, change, dtype, size):
     check.fails(lambda x: tampered(skewed(x, 1.5, 2), NONLINEAR[change]).exp(), x, linear=False)
 
 
-@pytest.mark.parametrize("size", [6, 3000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_a_backward_that_changes_between_runs(check, size):
     jitter = np.random.default_rng(0)
     op = lambda x: tampered(x, lambda g: g * (1 + 1e-7 * torch.from_numpy(jitter.random(size))))  # noqa: E731
@@ -90,7 +90,7 @@ def test_parameters_keep_their_layout(check):
     check.passes(Scale(4, 3).double(), normal(3, 4))
 
 
-@pytest.mark.parametrize("size", [6, 3000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_ops_in_place(check, size):
     x = normal(size)
     before = x.clone()

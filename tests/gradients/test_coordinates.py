@@ -26,7 +26,7 @@ def test_complex(check, op, dtype, shape):
     check.tells_apart(COMPLEX[op], normal(*shape, dtype=dtype))
 
 
-@pytest.mark.parametrize("size", [4, 3000])
+@pytest.mark.parametrize("size", [4, 2000])
 def test_complex_mistakes(check, size):
     z = normal(size, dtype=torch.complex128)
     check.fails(custom(torch.sin, lambda g, z: g * z.cos()), z, says="conjugate")

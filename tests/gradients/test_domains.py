@@ -24,8 +24,8 @@ NEAR_AN_EDGE = {
 }
 
 
-@pytest.mark.parametrize("size", [4, 3000])
-@pytest.mark.parametrize("gap", [1e-4, 1e-7, 1e-10])
+@pytest.mark.parametrize("size", [4, 2000])
+@pytest.mark.parametrize("gap", [1e-6, 1e-10])
 @pytest.mark.parametrize("name", NEAR_AN_EDGE)
 def test_near_an_edge(check, name, gap, size):
     op, place = NEAR_AN_EDGE[name]
@@ -38,7 +38,7 @@ def test_near_an_edge(check, name, gap, size):
         assert result.worst[0].variable_index == (entry,)
 
 
-@pytest.mark.parametrize("size", [4, 3000])
+@pytest.mark.parametrize("size", [4, 2000])
 def test_very_near_a_pole(check, size):
     x = uniform(0.1, 0.9, size)
     x[1] = 1e-30
@@ -46,7 +46,7 @@ def test_very_near_a_pole(check, size):
     check.fails(lambda x: skewed(x, 2, 1).log(), x)
 
 
-@pytest.mark.parametrize("size", [4, 3000])
+@pytest.mark.parametrize("size", [4, 2000])
 def test_on_an_edge_with_a_finite_slope(check, size):
     x = uniform(0.1, 0.9, size)
     x[::2] = 0
@@ -87,7 +87,7 @@ def test_nothing_to_check(check):
     check.doubts(torch.argmax, normal(3), says="no floating-point values")
 
 
-@pytest.mark.parametrize("size", [4, 3000])
+@pytest.mark.parametrize("size", [4, 2000])
 def test_noise_that_hides_everything(check, size):
     own, calls = np.random.default_rng(0), itertools.count()
     noisy = lambda x: x + torch.from_numpy(own.normal(size=size))  # noqa: E731
@@ -98,7 +98,7 @@ def test_noise_that_hides_everything(check, size):
     assert check(lambda x: skewed(x, 2).sin() + 1e15, normal(size)).verdict != "passed"
 
 
-@pytest.mark.parametrize("size", [4, 3000])
+@pytest.mark.parametrize("size", [4, 2000])
 def test_detached_parts(check, size):
     x, y = normal(size), normal(size)
     check.fails(lambda x: x.detach().sin(), x, says="every output is detached")

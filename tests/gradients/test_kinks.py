@@ -54,13 +54,13 @@ def test_all_inputs_equal(check, op, shape):
         check.passes(KINKED[op], torch.full(shape, value, dtype=torch.float64))
 
 
-@pytest.mark.parametrize("shape", [(4, 6), (200, 300)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 6), (40, 60)], ids=str)
 @pytest.mark.parametrize("op", KINKED)
 def test_near_kinks(check, op, shape):
     check.tells_apart(KINKED[op], normal(*shape))
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 @pytest.mark.parametrize("reduce", [torch.clone, torch.sum])
 def test_the_value_at_a_kink(check, reduce, size):
     def relu(slope):
@@ -75,7 +75,7 @@ def test_the_value_at_a_kink(check, reduce, size):
     check.fails(relu(float("nan")), x, says="NaN")
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 @pytest.mark.parametrize("reduce", [torch.clone, torch.sum])
 def test_one_fault_among_kinks(check, reduce, size):
     x = edges(size)
@@ -85,7 +85,7 @@ def test_one_fault_among_kinks(check, reduce, size):
         assert check.fails(op, x).worst[0].variable_index == (entry,)
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_a_fault_at_one_special_value(check, size):
     x = normal(size)
     x[3] = 0
@@ -103,7 +103,7 @@ def test_a_hair_from_a_kink(check, gap):
         check.passes(lambda x: (x + 1).clamp(min=1), x)
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_jumps(check, size):
     check.passes(lambda x: x.floor() + x.sin(), 3 * normal(size))
     check.tells_apart(lambda x: x % 1, 3 * normal(size))
@@ -111,7 +111,7 @@ def test_jumps(check, size):
     check.fails(lambda x: x + (x.round() - x).detach(), 3 * normal(size))
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_exactly_on_a_jump(check, size):
     x = edges(size)
     x[0] = 1

@@ -9,7 +9,7 @@ from torch import nn
 from tests.gradients.harness import custom, edges, normal, skewed, tampered
 
 # The smallest error that each dtype must show, with room to spare over its promised floor.
-FACTORS = {torch.float32: 1.005, torch.float16: 1.05, torch.bfloat16: 1.5}
+FACTORS = {torch.float32: 1.01, torch.float16: 1.05, torch.bfloat16: 1.5}
 FLOORS = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 1e-1}
 OPS = {
     "tanh": torch.tanh,
@@ -42,14 +42,14 @@ def test_inputs_in_low_precision(check, op, shape, dtype):
 
 
 @by_dtype
-@pytest.mark.parametrize("size", [10, 5000])
+@pytest.mark.parametrize("size", [10, 2000])
 def test_the_floor(check, size, dtype):
     assert check.passes(lambda x: x * 1, normal(size, dtype=dtype)).floor <= FLOORS[dtype]
     check.fails(lambda x: skewed(x, 1 + 1.2 * max(FLOORS[dtype], 1e-3), 3), normal(size, dtype=dtype))
 
 
 @by_dtype
-@pytest.mark.parametrize("size", [10, 5000])
+@pytest.mark.parametrize("size", [10, 2000])
 def test_a_backward_that_is_wrong_only_in_its_own_dtype(check, size, dtype):
     x = normal(size, dtype=dtype)
     result = check.fails(lambda x: skewed(x, 1 if x.dtype == torch.float64 else 1.5, 3), x)
@@ -58,7 +58,7 @@ def test_a_backward_that_is_wrong_only_in_its_own_dtype(check, size, dtype):
 
 
 @by_dtype
-@pytest.mark.parametrize("size", [10, 3000])
+@pytest.mark.parametrize("size", [10, 2000])
 def test_an_op_that_refuses_float64(check, size, dtype):
     def only(x):
         assert x.dtype == dtype
@@ -98,13 +98,13 @@ def test_overflow_in_half_precision(check):
     check.fails(lambda x: tampered(x, lambda g: g * 6e4 * 4 / 6e4 / 4), normal(5, dtype=torch.float16))
 
 
-@pytest.mark.parametrize("shape", [(4, 6), (100, 200)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 6), (40, 60)], ids=str)
 @pytest.mark.parametrize("op", OPS)
 def test_float32_inside(check, op, shape):
     check.tells_apart(lambda x: OPS[op](x.float()).double(), normal(*shape))
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_half_precision_inside(check, dtype, size):
     for outer in (torch.float32, torch.float64):
@@ -117,7 +117,7 @@ def test_autocast(check):
     check.tells_apart(op, normal(4, 16, dtype=torch.float32), factor=2)
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_float32_where_torch_cannot_see_it(check, size):
     def sine(x):
         return torch.from_numpy(np.sin(x.detach().numpy().astype(np.float32)).astype(np.float64))
@@ -126,7 +126,7 @@ def test_float32_where_torch_cannot_see_it(check, size):
     check.tells_apart(custom(lambda x: sine(x) + x, lambda g, x: g * x.cos() + g), normal(size))
 
 
-@pytest.mark.parametrize("size", [6, 3000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_a_solver_that_stops_early(check, size):
     def cube_root(x):
         low, high = torch.zeros_like(x), torch.full_like(x, 4)

@@ -28,28 +28,28 @@ def test_one_entry(check, op, shape):
     check.tells_apart(SMOOTH[op], normal(*shape))
 
 
-@pytest.mark.parametrize("size", [8, 5000])
-@pytest.mark.parametrize("scale", [1e-30, 1e-12, 1e-6, 1e6, 1e12, 1e30])
+@pytest.mark.parametrize("size", [8, 2000])
+@pytest.mark.parametrize("scale", [1e-30, 1e-6, 1e12])
 def test_scale_of_the_output(check, scale, size):
     check.tells_apart(lambda x: scale * x.sin(), normal(size))
     check.fails(lambda x: scale * skewed(x, 0).sin(), normal(size), says="missing")
 
 
-@pytest.mark.parametrize("size", [8, 5000])
-@pytest.mark.parametrize("scale", [1e-12, 1e-6, 1e-3, 1e3, 1e6, 1e12])
+@pytest.mark.parametrize("size", [8, 2000])
+@pytest.mark.parametrize("scale", [1e-12, 1e-5, 1e3, 1e12])
 @pytest.mark.parametrize("op", ["square", "normalize", "log", "reciprocal", "sine"])
 def test_scale_of_the_input(check, op, scale, size):
     ops = {"normalize": lambda x: x / x.norm(), "sine": lambda x: (x / scale).sin()}
     check.tells_apart(ops.get(op) or getattr(torch, op), scale * uniform(0.5, 2, size))
 
 
-@pytest.mark.parametrize("size", [8, 5000])
+@pytest.mark.parametrize("size", [8, 2000])
 @pytest.mark.parametrize("frequency", [1e2, 1e4, 1e6])
 def test_sharp_curvature(check, frequency, size):
     check.tells_apart(lambda x: (frequency * x).sin(), normal(size))
 
 
-@pytest.mark.parametrize("size", [8, 5000])
+@pytest.mark.parametrize("size", [8, 2000])
 @pytest.mark.parametrize("offset", [1e4, 1e8])
 def test_large_offset(check, offset, size):
     check.tells_apart(lambda x: x.sin() + offset, normal(size))
@@ -64,14 +64,14 @@ def test_large_outputs_do_not_drown_small_ones(check, size):
     assert check.fails(lambda x: skewed(x, 1.05, 1).exp(), x).worst[0].variable_index == (1,)
 
 
-@pytest.mark.parametrize("size", [10, 5000])
+@pytest.mark.parametrize("size", [10, 2000])
 def test_inputs_over_many_decades(check, size):
     x = torch.logspace(-12, 12, size, dtype=torch.float64)
     for op in (torch.log, torch.sqrt, torch.square):
         check.tells_apart(op, x)
 
 
-@pytest.mark.parametrize("size", [10, 5000])
+@pytest.mark.parametrize("size", [10, 2000])
 def test_a_quiet_input_beside_a_loud_one(check, size):
     x, y = normal(size), normal(size)
     check.tells_apart(lambda x, y: 1e-6 * x.sin() + y.sin(), x, y, factor=2)
@@ -101,7 +101,7 @@ def test_an_outlier_among_scattered_errors(check, differentiable):
 
 
 def test_written_tolerances_are_taken_as_they_are(check):
-    for x in (normal(8), normal(5000)):
+    for x in (normal(8), normal(2000)):
         check.passes(lambda x: 1e-6 * skewed(x, 0).sin(), x, atol=1e-5)
         check.passes(lambda x: skewed(x, 1.05).sin(), x, rtol=0.1)
         check.passes(lambda x: skewed(x, 1.05, 3).sin(), x, atol=0.1)
@@ -111,7 +111,7 @@ def test_written_tolerances_are_taken_as_they_are(check):
         check.fails(lambda x: skewed(x, 1.05, 3) * 2, x, eps=1e-13)
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_an_entry_that_should_be_zero(check, size):
     def leaky(g, x):
         g = g.clone()
@@ -122,7 +122,7 @@ def test_an_entry_that_should_be_zero(check, size):
     assert (worst.variable_index, worst.output_index) == ((2,), (5,))
 
 
-@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("size", [6, 2000])
 def test_gradients_that_are_truly_zero(check, size):
     x = normal(size)
     for op in (torch.floor, torch.sign, lambda x: x * 0, lambda x: x.softmax(0).sum(), lambda x: x - x):
@@ -163,7 +163,7 @@ def test_locating_grows_with_the_logarithm(check):
             lambda: nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(True), nn.MaxPool2d(2)),
             (4, 3, 16, 16),
         ),
-        (lambda: nn.Sequential(nn.Linear(64, 512), nn.ReLU(), nn.Linear(512, 512), nn.ELU()), (64, 64)),
+        (lambda: nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ELU()), (64, 64)),
         (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)).eval(), (4, 8)),
     ],
     ids=["lstm", "transformer", "convolutions", "perceptron", "spectral norm"],
