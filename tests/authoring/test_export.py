@@ -77,6 +77,13 @@ OPS = """
         def forward(self, x):
             return super().forward(x - BUG * x.mean(0))
 """
+OPERATORS = """
+    import torch
+
+    library = torch.library.Library("exported", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: 2 * x, "CompositeImplicitAutograd")
+"""
 SPEC = """
     defaults:
       inputs: {x: {shape: [4, 3]}}
@@ -98,6 +105,7 @@ SPEC = """
       - {name: failed reference, op: ops.sign, checks: {matches: {op: torch.sin}}}
       - {name: failed in full, op: ops.sign, dtype: bfloat16}
       - {name: passed on a kink in full, op: torch.relu, inputs: {x: {shape: [8], fill: edges}}}
+      - {name: passed operator, op: torch.ops.exported.twice, imports: operators, checks: runs}
       - {name: passed dropout, op: nn.Dropout}
       - {name: passed precision, op: {nn.Linear: [3, 2]}, dtype: float32, checks: {matches: {dtype: float64}}}
       - {name: passed constructor, op: {nn.GroupNorm: [2, 3]}, checks: {raises: {type: ValueError}}}
@@ -132,6 +140,7 @@ LEFT_OUT = """
       - {name: repeated, op: torch.sin, checks: repeatable}
       - {name: sharded, op: {nn.Linear: [3, 1]}, parallel: {mode: fsdp}}
       - {name: vanishes, op: os._exit, inputs: {status: 0}, checks: runs}
+      - {name: elsewhere, op: torch.sin, env: {MODE: other}}
       - {name: misspelt, op: torch.sinn}
 """
 RANKS = """
@@ -188,7 +197,8 @@ def function_of(script: str, test: str) -> str:
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    folder = write(tmp_path_factory.mktemp("export"), {"ops.py": OPS, "a.yaml": SPEC + LEFT_OUT})
+    files = {"ops.py": OPS, "operators.py": OPERATORS, "a.yaml": SPEC + LEFT_OUT}
+    folder = write(tmp_path_factory.mktemp("export"), files)
     np.save(folder / "stored.npy", np.random.RandomState(0).standard_normal(500))
     return folder
 
@@ -242,6 +252,7 @@ def test_inputs_and_weights_are_those_of_run_to_the_bit(folder: Path, ran: Ran) 
         "`same_as_single` with `mode: fsdp` cannot be",
         "has no `sinn`",
         "exited with status 0",
+        "its `env`",
     ],
 )
 def test_what_is_left_out_is_named(exported: subprocess.CompletedProcess[str], words: str) -> None:

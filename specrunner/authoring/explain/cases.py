@@ -76,6 +76,8 @@ def _facts(case: Case, setup: Setup, test: WrittenTest) -> Iterator[tuple[str, s
 
 def _op(setup: Setup) -> Iterator[str]:
     yield op_in_words(setup.op, setup)
+    if setup.imports:
+        yield f"is looked up after importing {', '.join(module.dotted for module in setup.imports)}"
     if setup.call:
         yield f"is `model` in {formula_in_words(setup.call, setup)}"
     elif not isinstance(setup.op, Formula):

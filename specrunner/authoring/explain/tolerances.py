@@ -22,7 +22,7 @@ def tolerance_in_words(check: Check, setup: Setup, test: WrittenTest) -> Iterato
     dtype = _compared_dtype(check, setup)
     if not (defaults := _defaults(check, dtype)):
         return
-    if check.name == "same_as_single" and setup.mode != "pool":
+    if check.name in ("same_as_single", "checkpoint") and setup.mode != "pool":
         adapts = (
             "from torch's default, but it grows with the rounding of large sums, and shrinks for a tiny loss"
         )

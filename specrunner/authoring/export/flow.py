@@ -20,6 +20,7 @@ _COVERED = (
     f"`export` covers {', '.join(f'`{name}`' for name in _IN_ONE_PROCESS)} in one process, "
     "and `same_as_single` with `mode: ddp`."
 )
+_OWN_PROCESS = "its `env` or its import folders differ from the first case's. Export it by its id."
 _ERRORS_TO_REPEAT = ("Undecided", "Crash", "Timeout", "SystemExit")
 
 
@@ -35,7 +36,7 @@ def export(plan: Plan, *, full: bool = False) -> Export:
     left_out: dict[str, str] = {}
     jobs = list(_exportable(plan, left_out))
     codes: list[CaseCode] = []
-    env = None
+    first: Setup | None = None
     if jobs:
         with errand_runner() as runner:
             verdicts = runner.verdicts(jobs)
@@ -43,17 +44,17 @@ def export(plan: Plan, *, full: bool = False) -> Export:
                 verdict = verdicts[case.info.id]
                 if reason := _nothing_to_repeat(verdict):
                     left_out[case.info.id] = reason
-                elif env not in (None, setup.env):
-                    left_out[case.info.id] = "its `env` differs from the first case's. Export it by its id."
+                elif first and (first.env, first.import_paths) != (setup.env, setup.import_paths):
+                    left_out[case.info.id] = _OWN_PROCESS
                 else:
-                    env = setup.env
+                    first = setup
                     function = "specrunner.authoring.worker.exporting:case_code"
-                    errand = Errand(function, (setup, case, verdict, full), setup.import_paths, env)
+                    errand = Errand(function, (setup, case, verdict, full), setup.import_paths, setup.env)
                     codes.append(runner.run(errand))
     sentences = tuple(f"{case} is left out: {reason}" for case, reason in left_out.items())
-    if not codes:
+    if not first:
         raise UsageError("\n".join(("No case can be exported.", *sentences, *[_COVERED] * (not jobs))))
-    return Export(script_text(codes, env or {}, sentences), sentences)
+    return Export(script_text(codes, first.env, sentences), sentences)
 
 
 def _exportable(plan: Plan, left_out: dict[str, str]) -> Iterator[Job]:

@@ -68,7 +68,7 @@ def check_raises(build: Callable[[], Subject], *, kind: str = "Exception", messa
         subject = build()
         subject.backward(subject.forward(lambda tensor: tensor), random_like)
     except Exception as error:
-        is_kind = kind in [each.__name__ for each in type(error).__mro__]
+        is_kind = kind.lstrip("_") in [each.__name__.lstrip("_") for each in type(error).__mro__]
         require(is_kind and message in str(error), f"{expected}, but got {error!r}")
     else:
         raise AssertionError(f"{expected}, but nothing was raised")

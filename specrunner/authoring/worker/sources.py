@@ -38,7 +38,7 @@ class Imports:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self.modules: tuple[str, ...] = ()
+        self.modules = tuple(module.dotted for module in setup.imports)
 
     @property
     def folders(self) -> tuple[str, ...]:
