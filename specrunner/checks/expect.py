@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -62,9 +63,14 @@ def check(trial: Trial) -> Verdict:
     results = {"output": output, "model": subject.model}
     if _mentions("grad", trial.settings):
         results["grad"] = Gradients(subject.arguments.named, _gradients_of_sum(subject, output))
-    return judge_expectations(
-        trial.check, subject.values, subject.arguments.named | results, before | results
+    named = subject.arguments.named
+    verdict = judge_expectations(trial.check, subject.values, named | results, before | results)
+    hidden = (
+        f"In `expect`, `{name}` is not your value of that name, but what the case produced. Rename the value."
+        for name in results
+        if name in named and verdict.status.is_bad and _mentions(name, trial.settings)
     )
+    return dataclasses.replace(verdict, details=(*verdict.details, *hidden))
 
 
 class Witness(BaseWitness):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from specrunner.build.errors import OpRaised, describe, stack
+from specrunner.build.errors import BuildError, OpRaised, describe, message_of, stack, suggestion
 from specrunner.checks.backward import random_backward
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import failed, is_out_of_memory, passed
@@ -21,12 +21,15 @@ def check(trial: Trial) -> Verdict:
         random_backward(subject, subject.forward(subject.arguments))
     except OpRaised as raised:
         error = raised.error
-        if is_expected(trial.settings, type_names(error), str(error)):
-            return passed(f"The {raised.stage} raised {describe(error)}")
-        if is_out_of_memory(error):
+        expected = is_expected(trial.settings, type_names(error), message_of(error))
+        if is_out_of_memory(error) and not (expected and _is_about_memory(trial.settings)):
             raise
+        if expected:
+            return passed(f"The {raised.stage} raised {describe(error)}")
+        _refuse_misspelt_type(trial.settings)
         headline = f"Expected {expectation(trial.settings)}, but the {raised.stage} raised {describe(error)}"
         return failed(headline, *stack(error), kind="WrongException")
+    _refuse_misspelt_type(trial.settings)
     return _nothing_raised(trial.settings)
 
 
@@ -48,8 +51,28 @@ def _nothing_raised(settings: Mapping[str, Any]) -> Verdict:
     return failed(f"Expected {expectation(settings)}, but nothing was raised.", kind="NothingRaised")
 
 
+def _is_about_memory(settings: Mapping[str, Any]) -> bool:
+    """A failed allocation is a `RuntimeError` too, but seldom the one that was meant."""
+    return "message" in settings or "Memory" in settings["type"]
+
+
+def _refuse_misspelt_type(settings: Mapping[str, Any]) -> None:
+    """As a failure, it would pass for a `known_failure` for ever. Another unknown name may yet be loaded."""
+    name, known = settings.get("type", "Exception").rpartition(".")[2], set(_names_under(BaseException))
+    if name not in known and (hint := suggestion(name, known, closeness=0.9)):
+        raise BuildError(f"No exception is called `{name}`.{hint}")
+
+
+def _names_under(kind: type[BaseException]) -> Iterator[str]:
+    yield from (kind.__name__, kind.__name__.lstrip("_"))
+    for child in kind.__subclasses__():
+        yield from _names_under(child)
+
+
 def is_expected(settings: Mapping[str, Any], names: Collection[str], message: str) -> bool:
-    right_type = "type" not in settings or settings["type"].rpartition(".")[2] in names
+    # `torch.linalg.LinAlgError` calls itself `_LinAlgError`.
+    public = [name.lstrip("_") for name in names]
+    right_type = "type" not in settings or settings["type"].rpartition(".")[2].lstrip("_") in public
     return right_type and settings.get("message", "") in message
 
 

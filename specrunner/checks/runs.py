@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Mapping
+from enum import Enum
+from numbers import Number
 from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from specrunner.build.dtypes import is_inexact
 from specrunner.build.errors import BuildError
@@ -19,15 +26,25 @@ from specrunner.parallel.roles import BaseWitness
 from specrunner.parallel.training import Training
 
 _GRADIENT = "The gradient for `{}`"
+_PLAIN = (Tensor, Number, np.ndarray, np.generic, str, bytes, Enum, torch.dtype, torch.device)
 
 
 def check(trial: Trial) -> Verdict:
     subject = trial.subject()
     output = subject.forward()
-    if problem := _first_not_finite("`{}`", dict(leaves(output, "output"))):
+    results = dict(leaves(output, "output"))
+    if problem := _first_not_finite("`{}`", results):
         return problem
+    unseen = [f"`{name}` is a {type(each).__name__}" for name, each in results.items() if _is_opaque(each)]
+    notes = tuple(f"{each}, which was not looked into." for each in unseen[:3])
     if not trial.settings.get("backward", True):
-        return passed()
+        return passed(notes=notes)
+    if subject.variables() and all(each is None or _is_opaque(each) for each in results.values()):
+        cause = unseen[0] if unseen else "the op returns nothing"
+        raise BuildError(
+            f"Nothing was checked: {cause}, so no backward can run.",
+            "Pick a tensor with `call:`, or write `runs: {backward: false}` to see only that it finishes.",
+        )
     gradients = random_backward(subject, output)
     if not gradients and subject.variables() and _has_floating_tensor(output):
         return failed(
@@ -39,8 +56,13 @@ def check(trial: Trial) -> Verdict:
         return problem
     if trial.settings.get("every_parameter"):
         trainable = [name for name, parameter in subject.parameters().items() if parameter.requires_grad]
-        return judge_every_parameter(trainable, gradients)
-    return passed()
+        return dataclasses.replace(judge_every_parameter(trainable, gradients), notes=notes)
+    return passed(notes=notes)
+
+
+def _is_opaque(value: Any) -> bool:
+    """Whether it may hold numbers that we cannot reach."""
+    return not (value is None or isinstance(value, _PLAIN))
 
 
 class Witness(BaseWitness):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from specrunner.checks.entries import as_entries, widened
 from specrunner.checks.tolerances import Bounds, bounds_for, least_precise
 from specrunner.checks.trial import Trial
 
+_PIECE = 2**15
 _ROUNDINGS = {torch.float16: 8, torch.bfloat16: 4}
 _WIDE_ROUNDINGS = 64
 """How many times its dtype's `eps`, in proportion to the terms' size, a sum may be off."""
@@ -51,17 +52,29 @@ def comparison(
     return Comparison(bounds, other, nan_equals_nan)
 
 
+def add_tensors(
+    found: Comparison, name: str, actual: Tensor | None, expected: Tensor | None, subject: str
+) -> None:
+    """`found.add`, less the cost of its wide copies where no entry is even `atol` away."""
+    if (
+        actual is None
+        or expected is None
+        or not is_inexact(actual.dtype)
+        or distance(actual, expected) > found.bounds(actual.dtype, expected.dtype).atol
+    ):
+        found.add(name, actual, expected, subject)
+
+
 def largest(tensor: Tensor) -> float:
     """The size of its largest finite entry."""
-    entries = entries_of(tensor)
-    return float(entries.abs().nan_to_num(0, 0).max()) if entries.numel() else 0.0
+    return max((float(piece.abs().nan_to_num_(0, 0).max()) for piece in _pieces(tensor)), default=0.0)
 
 
 def distance(actual: Tensor, expected: Tensor) -> float:
     if actual.shape != expected.shape:
         return math.inf
-    difference = (entries_of(actual) - entries_of(expected)).abs().nan_to_num(math.inf, math.inf)
-    return float(difference.max()) if difference.numel() else 0.0
+    pairs = zip(_pieces(actual), _pieces(expected), strict=True)
+    return max((float((a - b).abs().nan_to_num_(math.inf, math.inf).max()) for a, b in pairs), default=0.0)
 
 
 def common_factor(pairs: Iterable[tuple[Tensor, Tensor]]) -> float | None:
@@ -70,10 +83,10 @@ def common_factor(pairs: Iterable[tuple[Tensor, Tensor]]) -> float | None:
     for actual, expected in pairs:
         if actual.shape != expected.shape:
             return None
-        ours, theirs = entries_of(actual), entries_of(expected)
-        cross += float((ours * theirs.conj()).real.sum())
-        actual_squares += float(ours.abs().square().sum())
-        expected_squares += float(theirs.abs().square().sum())
+        for ours, theirs in zip(_pieces(actual), _pieces(expected), strict=True):
+            cross += torch.vdot(theirs, ours).item().real
+            actual_squares += torch.vdot(ours, ours).item().real
+            expected_squares += torch.vdot(theirs, theirs).item().real
         slack = max(slack, 1e-3, 4 * torch.finfo(expected.dtype).eps)
     if not (0 < actual_squares < math.inf and 0 < expected_squares < math.inf):
         return None
@@ -82,7 +95,8 @@ def common_factor(pairs: Iterable[tuple[Tensor, Tensor]]) -> float | None:
     return factor if in_line and abs(factor - 1) > 4 * slack else None
 
 
-def entries_of(tensor: Tensor) -> Tensor:
+def _pieces(tensor: Tensor) -> Iterator[Tensor]:
+    """Its entries in float64, a few at a time: a wide copy of a large layer costs more than training it."""
     entries = as_entries(tensor)
     assert entries is not None
-    return widened(entries)
+    return (widened(piece) for piece in entries.reshape(-1).split(_PIECE) if piece.numel())

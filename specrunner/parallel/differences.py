@@ -14,7 +14,7 @@ from specrunner.checks.comparison import Comparison
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import failed
 from specrunner.model.results import Verdict
-from specrunner.parallel.closeness import common_factor, comparison, largest
+from specrunner.parallel.closeness import add_tensors, common_factor, comparison, largest
 from specrunner.parallel.records import Evaluation, Named
 from specrunner.parallel.sensitivity import Slack
 
@@ -68,7 +68,7 @@ class Yardstick:
             found = comparison(self._trial, _SINGLE, 0)
             for name, either in (own | theirs).items():
                 one = comparison(self._trial, _SINGLE, largest(either), nan_equals_nan=kind == "buffer")
-                one.add(name, theirs.get(name), own.get(name), _SUBJECTS[kind])
+                add_tensors(one, name, theirs.get(name), own.get(name), _SUBJECTS[kind])
                 found.mismatches += one.mismatches
             if found.mismatches:
                 return [Difference(kind, rank, found.verdict())]
@@ -95,7 +95,7 @@ class Yardstick:
         self, name: str, actual: Tensor, expected: Tensor, terms: float, slack: float
     ) -> Comparison:
         found = comparison(self._trial, _SINGLE, terms, self._overall, slack)
-        found.add(name, actual, expected, _SUBJECTS["gradient"])
+        add_tensors(found, name, actual, expected, _SUBJECTS["gradient"])
         if not found.mismatches and self.is_default and not self._trial.setup.settings.autocast:
             # Adam makes as much of a tiny gradient as of any, and rounding never scales all entries alike.
             factor = common_factor([(actual, expected)])

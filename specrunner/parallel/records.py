@@ -58,31 +58,39 @@ Record: TypeAlias = Step | Trained | Report
 
 def pack(record: Record) -> tuple[bytes, dict[bytes, bytes]]:
     """The record, and its tensors by their hashes."""
-    blobs: dict[bytes, bytes] = {}
-
-    class Packer(pickle.Pickler):
-        def persistent_id(self, value: object) -> bytes | None:
-            if not isinstance(value, Tensor):
-                return None
-            blob = pickle.dumps(_plain(value.detach().cpu()), pickle.HIGHEST_PROTOCOL)
-            digest = hashlib.sha256(blob).digest()
-            blobs[digest] = blob
-            return digest
-
     file = io.BytesIO()
-    Packer(file, pickle.HIGHEST_PROTOCOL).dump(record)
-    return file.getvalue(), blobs
+    packer = _Packer(file)
+    packer.dump(record)
+    return file.getvalue(), packer.blobs
 
 
 def unpack(packed: list[bytes], blobs: Mapping[bytes, bytes]) -> list[Record]:
     """Equal tensors come out as one object."""
     tensors = {digest: _tensor(pickle.loads(blob)) for digest, blob in blobs.items()}
+    return [_Unpacker(each, tensors).load() for each in packed]
 
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, digest: bytes) -> Tensor:
-            return tensors[digest]
 
-    return [Unpacker(io.BytesIO(each)).load() for each in packed]
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.blobs: dict[bytes, bytes] = {}
+
+    def persistent_id(self, value: object) -> bytes | None:
+        if not isinstance(value, Tensor):
+            return None
+        blob = pickle.dumps(_plain(value.detach().cpu()), pickle.HIGHEST_PROTOCOL)
+        digest = hashlib.sha256(blob).digest()
+        self.blobs[digest] = blob
+        return digest
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, packed: bytes, tensors: Mapping[bytes, Tensor]) -> None:
+        super().__init__(io.BytesIO(packed))
+        self._tensors = tensors
+
+    def persistent_load(self, digest: bytes) -> Tensor:
+        return self._tensors[digest]
 
 
 def _plain(tensor: Tensor) -> tuple[Any, ...]:
@@ -91,7 +99,7 @@ def _plain(tensor: Tensor) -> tuple[Any, ...]:
         tensor = tensor.coalesce()
         return None, tuple(tensor.shape), (_plain(tensor.indices()), _plain(tensor.values()))
     dense = (tensor.dequantize() if tensor.is_quantized else tensor).to_dense().resolve_conj().resolve_neg()
-    flat = torch.empty(dense.numel(), dtype=dense.dtype).copy_(dense.reshape(-1))
+    flat = dense.contiguous().as_strided((dense.numel(),), (1,))
     return dense.dtype, tuple(dense.shape), flat.view(torch.uint8).numpy().tobytes()
 
 
