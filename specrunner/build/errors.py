@@ -7,11 +7,13 @@ exception that the author expected.
 from __future__ import annotations
 
 import difflib
+import inspect
 import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 
 import torch
 
@@ -42,7 +44,6 @@ _UNBOUND_ARGUMENTS = re.compile(
     r"|failed to match any schema|is missing value for argument|expected at most \d+ argument"
     r"|Unknown keyword argument|Expected a value of type|positional-only arguments passed as keyword"
 )
-_DECORATOR_LOCALS = frozenset({"args", "kwargs"})
 
 
 class BuildError(Exception):
@@ -55,6 +56,10 @@ class BuildError(Exception):
 
     def __str__(self) -> str:
         return self.headline
+
+
+class DeviceAbsent(BuildError):
+    """A value names a device that this machine lacks. Its case is skipped."""
 
 
 class OpRaised(Exception):
@@ -94,7 +99,7 @@ def blame(error: BaseException, stage: str) -> BuildError | OpRaised:
     if _raised_at_the_call(error):
         if isinstance(error, AttributeError):
             return BuildError(f"The spec uses an unknown name: {first_line(error)}.{_attribute_hint(error)}")
-        if isinstance(error, TypeError | RuntimeError) and _UNBOUND_ARGUMENTS.search(str(error)):
+        if isinstance(error, TypeError | RuntimeError) and _UNBOUND_ARGUMENTS.search(message_of(error)):
             return BuildError(
                 f"The arguments do not fit the op's {stage}: {first_line(error)}",
                 *_rest_of_message(error),
@@ -103,10 +108,10 @@ def blame(error: BaseException, stage: str) -> BuildError | OpRaised:
     return OpRaised(stage, error)
 
 
-def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
+def suggestion(word: str, known: Iterable[str], prefix: str = "", closeness: float = 0.6) -> str:
     """A sentence to append to a message, or nothing when no known word is close."""
     by_lower_case = {name.lower(): name for name in sorted(known)}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=closeness)
     return f" Did you mean `{prefix}{by_lower_case[close[0]]}`?" if close else ""
 
 
@@ -116,8 +121,16 @@ def listed(names: Iterable[object], most: int = 6) -> str:
     return ", ".join(quoted[:most]) + more or "nothing"
 
 
+def message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        # The op's own exception class has a broken `__str__`.
+        return ""
+
+
 def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0]
+    return message_of(error).strip().partition("\n")[0]
 
 
 def describe(error: BaseException) -> str:
@@ -138,7 +151,7 @@ def stack(error: BaseException) -> tuple[str, ...]:
 
 
 def _rest_of_message(error: BaseException) -> tuple[str, ...]:
-    rest = str(error).strip().partition("\n")[2].strip("\n")
+    rest = message_of(error).strip().partition("\n")[2].strip("\n")
     return (rest,) if rest else ()
 
 
@@ -152,12 +165,20 @@ def _is_plumbing(filename: str) -> bool:
 
 
 def _raised_at_the_call(error: BaseException) -> bool:
-    """Whether the op's own code never began: only plumbing and pass-through decorators are on the stack."""
+    """Whether the op's own code never began: all that is on the stack only passes arguments on."""
     return all(
-        _is_plumbing(frame.f_code.co_filename)
-        or (isinstance(error, TypeError) and _DECORATOR_LOCALS.issubset(frame.f_code.co_varnames[:2]))
+        _is_plumbing(frame.f_code.co_filename) or (isinstance(error, TypeError) and _passes_on(frame, error))
         for frame, _ in traceback.walk_tb(error.__traceback__)
     )
+
+
+def _passes_on(frame: FrameType, error: TypeError) -> bool:
+    """Whether the function takes any arguments at all, or was handed the very name that the error refuses."""
+    _, positional, named, values = inspect.getargvalues(frame)
+    if positional and named:
+        return True
+    refused = re.search(r"unexpected keyword argument '(\w+)'", message_of(error))
+    return bool(named and refused and isinstance(given := values.get(named), dict) and refused[1] in given)
 
 
 def _attribute_hint(error: BaseException) -> str:

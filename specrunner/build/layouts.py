@@ -17,8 +17,7 @@ def arrange(tensor: Tensor, layout: str, name: str) -> Tensor:
     if layout == "contiguous":
         return dense.contiguous()
     if layout == "noncontiguous":
-        doubled = tuple(2 * stride for stride in dense.contiguous().stride())
-        return _with_gaps(dense, doubled)
+        return _with_gaps(dense, _spread_strides(dense.shape))
     if layout == "channels_last":
         formats = {4: torch.channels_last, 5: torch.channels_last_3d}
         if dense.dim() not in formats:
@@ -39,6 +38,14 @@ def copy_of(tensor: Tensor) -> Tensor:
     # Entries that share memory, as after `expand`, cannot be written one by one.
     overlaps = _span(tensor, tensor.stride()) < tensor.numel() or 0 in tensor.stride()
     return copy if overlaps else _with_gaps(tensor, tensor.stride())
+
+
+def _spread_strides(shape: torch.Size) -> tuple[int, ...]:
+    """A gap after each entry and another after each row, without which `view` would still succeed."""
+    strides = [2]
+    for size in reversed(shape[1:]):
+        strides.append(strides[-1] * size + 2)
+    return tuple(reversed(strides[: len(shape)]))
 
 
 def _span(tensor: Tensor, strides: tuple[int, ...]) -> int:

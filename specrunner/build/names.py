@@ -7,7 +7,8 @@ import math
 import os
 import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -29,6 +30,8 @@ PREDEFINED: dict[str, Any] = {
 
 SET_BY_IMPORTS: dict[str, str] = {}
 """Environment variables that modules set as they loaded. A module loads once, so these outlast a case."""
+AFTER_IMPORT: list[Callable[[], None]] = []
+"""Called when a module that a spec names has loaded."""
 
 
 def resolve(dotted: str, values: Iterable[str] = ()) -> Any:
@@ -56,7 +59,17 @@ def _member(owner: Any, path: str, word: str) -> Any:
     advice = suggestion(word, known, f"{path}.")
     if path.startswith("torch.ops.") and not advice:
         advice = " If a module of yours registers it, name that module under `imports`."
+    if hidden := _hidden_file(owner):
+        advice = f" That name is taken by {owner.__file__}, which hides your {hidden}. Rename your file."
     raise BuildError(f"`{path}` has no `{word}`.{advice}")
+
+
+def _hidden_file(owner: Any) -> str | None:
+    """The file that an import would find, had another module of its name not been loaded before."""
+    if not isinstance(owner, ModuleType) or "." in owner.__name__ or not getattr(owner, "__file__", None):
+        return None
+    found = PathFinder.find_spec(owner.__name__)
+    return found.origin if found and found.origin != owner.__file__ else None
 
 
 def _import(module: str) -> ModuleType | None:
@@ -72,6 +85,8 @@ def _import(module: str) -> ModuleType | None:
                 raise
         finally:
             SET_BY_IMPORTS.update(os.environ.items() - before.items())
+            for listener in AFTER_IMPORT:
+                listener()
     return None
 
 
@@ -81,7 +96,7 @@ def _unknown_first_word(word: str, values: Iterable[str]) -> str:
         if hasattr(PREDEFINED[home], word):
             return f"{problem} Did you mean `{home}.{word}`?"
     importable = [module.name for module in pkgutil.iter_modules()]
-    hint = suggestion(word, [*values, *PREDEFINED]) or suggestion(word, importable)
+    hint = suggestion(word, [*values, *PREDEFINED]) or suggestion(word, importable, closeness=0.8)
     return (
         f"{problem}{hint} A package must be installed, and a file of yours be beside the spec or in `paths`."
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from types import CoroutineType, GeneratorType
 from typing import Any
 
 import torch
@@ -92,6 +93,11 @@ class Subject:
             raise BuildError(
                 f"The op returns a module ({type(output).__name__}), and nothing ran it.",
                 "To build a module and then test it, write a call: `op: {NAME: [ARGUMENTS]}`.",
+            )
+        if isinstance(output, GeneratorType | CoroutineType):
+            raise BuildError(
+                f"The op returns a {type(output).__name__}, and nothing ran its code.",
+                "To test what a generator yields, write `call: list(model(x))`.",
             )
         return output
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from specrunner.build import dtypes
-from specrunner.build.errors import BuildError, spec_code
+from specrunner.build.errors import BuildError, DeviceAbsent, spec_code
 from specrunner.build.fills import FILLS, Canvas
 from specrunner.build.layouts import SPARSE_LAYOUTS, arrange
 from specrunner.build.seeds import derived_seed, stream
@@ -47,6 +47,7 @@ class TensorMaker:
                 _require_whole(value.fill, dtype, name)
                 array = np.full(value.shape, value.fill)
             tensor = dtypes.cast(torch.from_numpy(np.asarray(array)), dtype, name)
+        _require_variety(value, dtype, name)
         if value.fill == "uniform":
             dtypes.keep_inside(tensor, value.parameters.get("low", 0.0), value.parameters.get("high", 1.0))
         if traits.layout in SPARSE_LAYOUTS and traits.density is None and value.fill in ("normal", "uniform"):
@@ -75,6 +76,8 @@ class TensorMaker:
         if traits.density is not None:
             tensor = _thinned(tensor, traits.density, self.seed_of(name, traits))
         if (device := self._device_for(traits)) != tensor.device:
+            if not is_present(device):
+                raise DeviceAbsent(f"Needs the device {device} for `{name}`.")
             with spec_code(f"Moving `{name}` to {device}"):
                 tensor = tensor.to(device)
         if traits.layout:
@@ -89,11 +92,28 @@ class TensorMaker:
         return self.device if traits.device in (None, self.device.type) else torch.device(str(traits.device))
 
 
+def is_present(device: torch.device) -> bool:
+    module = torch.get_device_module(device)
+    return bool(module.is_available() and (device.index or 0) < module.device_count())
+
+
 def _thinned(tensor: Tensor, density: float, seed: int) -> Tensor:
     """Zeroes all but a share of the entries, and always keeps one."""
     order = stream(derived_seed(seed, "density", 0)).permutation(tensor.numel())
     kept = torch.from_numpy(order < max(1, round(density * tensor.numel()))).reshape(tensor.shape)
     return tensor.to_dense().masked_fill(~kept.to(tensor.device), 0)
+
+
+def _require_variety(value: Filled, dtype: torch.dtype, name: str) -> None:
+    """A cast can make every random entry the same, and the test would pass without trying the op."""
+    if dtype is torch.bool and value.fill in ("normal", "uniform"):
+        raise BuildError(f"`{name}` would be all true as bool. For a random mask, write `fill: bernoulli`.")
+    if value.fill == "uniform" and not dtypes.is_inexact(dtype):
+        low, high = value.parameters.get("low", 0.0), value.parameters.get("high", 1.0)
+        if low >= -1 and high <= 1:
+            raise BuildError(
+                f"`{name}` would be all zero as {dtypes.name_of(dtype)}. Write `fill: integers`, with `high`."
+            )
 
 
 def _require_whole(written: object, dtype: torch.dtype, name: str) -> None:

@@ -67,6 +67,8 @@ def _load_file(module: nn.Module, state: dict[str, Tensor], path: str) -> None:
 
 
 def _randomise(module: nn.Module, seed: int) -> None:
+    if next(module.parameters(), None) is None:
+        raise BuildError("`weights: random` has no effect, since the module has no parameters. Remove it.")
     for name, parameter in module.named_parameters():
         drawn = stream(derived_seed(seed, f"weights.{name}", 0)).standard_normal(tuple(parameter.shape))
         # Dividing by the root of the fan-in keeps a deep stack's activations near 1.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -85,6 +87,8 @@ def _outside(name: str, actual: Any, key: str, check: Check, case_dtype: str) ->
         # A bound is exact unless a tolerance is written, but 0.1 in float32 is the number nearest to 0.1.
         written = check.tolerance(name_of(tensor.dtype), case_dtype)
         nearest = torch.tensor(limit, dtype=tensor.dtype).item() if tensor.is_floating_point() else limit
+        if nearest == 0 or math.isinf(nearest):
+            nearest = limit
         slack = (written.atol or 0) + (written.rtol * abs(limit) if written.rtol else 0)
         inside = sign * widened(tensor) <= max(sign * limit, sign * nearest) + slack
         if not bool(inside.all()):
@@ -103,11 +107,15 @@ def _numbers(name: str, actual: Any) -> dict[str, Tensor]:
 
 def _equals(name: str, actual: Any, check: Check, values: Values, scope: Mapping[str, Any]) -> Verdict:
     described = check.settings["equals"]
+    if isinstance(described, Computed) and described.formula.text == name == "output":
+        raise BuildError("`equals: output` compares the output with itself. Write the value it should have.")
+    # `item()` gives a float64, which is no more precise than the tensor that it came from.
+    behind_floats = [values.maker.dtype] * any(type(leaf) is float for _, leaf in leaves(actual, name))
 
     def bounds(actual_dtype: torch.dtype, expected_dtype: torch.dtype) -> Bounds:
         # Whole numbers are exact, whatever dtype the expected value was written in.
         dtypes = (actual_dtype, expected_dtype) if is_inexact(actual_dtype) else (actual_dtype,)
-        return bounds_for(check, values.setup.dtype, *dtypes)
+        return bounds_for(check, values.setup.dtype, *dtypes, *behind_floats * is_inexact(actual_dtype))
 
     expected = _expected(described, values, scope)
     comparison = Comparison(bounds, nan_equals_nan=spells_nan(described))
@@ -136,7 +144,7 @@ def _expected(described: Value, values: Values, scope: Mapping[str, Any]) -> Any
 def spells_nan(described: Value) -> bool:
     """Whether a NaN in the expected value is the author's own, and not a formula's accident."""
     if isinstance(described, Computed):
-        return "nan" in described.formula.code.replace("nan_to_num", "")
+        return bool(re.search(r"\bnan\b", described.formula.code, re.IGNORECASE))
     if isinstance(described, Dict):
         described = list(described.entries.values())
     if isinstance(described, list | tuple):
@@ -148,7 +156,8 @@ def _aligned(actual: Any, expected: Any) -> tuple[Any, Any]:
     """Brings what an author can write (numbers, lists, words) to the form of the actual value."""
     if isinstance(actual, torch.dtype | torch.device) and isinstance(expected, str):
         names = (str(actual), str(actual).removeprefix("torch."), getattr(actual, "type", None))
-        return (expected if expected in names else names[1]), expected
+        is_named = expected in names or vars(torch).get(expected) is actual
+        return (expected if is_named else names[1]), expected
     is_one_number = (number := as_entries(expected)) is not None and number.dim() == 0
     if (tensor := as_entries(actual)) is not None:
         if number is not None:

@@ -16,6 +16,7 @@ from specrunner.build.errors import BuildError, OpRaised
 from specrunner.build.layouts import SPARSE_LAYOUTS
 from specrunner.build.nested import tensors_in
 from specrunner.build.subject import Subject
+from specrunner.build.tensors import is_present
 from specrunner.checks.comparison import Comparison
 from specrunner.checks.observations import Observation, compare_gradients, has_written_nan, observe
 from specrunner.checks.pairing import in_layout, rearranged, share_arguments, share_weights
@@ -84,8 +85,7 @@ def _reference_device(trial: Trial) -> torch.device | None:
     if name in (None, trial.device.type):
         return trial.device
     device = torch.device(str(name))
-    module = torch.get_device_module(device)
-    return device if module.is_available() and (device.index or 0) < module.device_count() else None
+    return device if is_present(device) else None
 
 
 def _reference_setup(setup: Setup, settings: Mapping[str, Any]) -> Setup:

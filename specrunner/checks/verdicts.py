@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from specrunner.build.errors import BuildError, OpRaised, describe, stack
+from specrunner.build.errors import BuildError, DeviceAbsent, OpRaised, describe, message_of, stack
 from specrunner.model.results import INTERNAL_ERROR, OUT_OF_MEMORY, Status, Verdict
 
 
@@ -28,12 +28,17 @@ def skipped(headline: str) -> Verdict:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message_of(
+        error
+    )
 
 
 def from_exception(error: BaseException) -> Verdict:
     cause = error.error if isinstance(error, OpRaised) else error
+    if isinstance(error, DeviceAbsent):
+        return skipped(error.headline)
     if is_out_of_memory(cause):
+        cause = cause.__cause__ or cause if isinstance(cause, BuildError) else cause
         return errored(f"The case ran out of memory: {describe(cause)}", *stack(cause), kind=OUT_OF_MEMORY)
     if isinstance(error, BuildError):
         return errored(error.headline, *error.details)

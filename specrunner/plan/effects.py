@@ -39,6 +39,15 @@ def idle_settings(test: WrittenTest, setup: Setup, checks: tuple[PlannedCheck, .
     if setup.call and "model" not in setup.call.names:
         message = "`call` does not use `model`, so the op would never run. Write it like `model(x)`."
         yield Problem(test.place("call"), message)
+    if setup.call and "model" in {**setup.inputs, **setup.options, **setup.given}:
+        message = "In `call`, `model` is the op, so no value can have that name. Rename the value."
+        yield Problem(test.place("call"), message)
+    if setup.settings.default_dtype not in (None, "float64", *_CAST_BY_AUTOCAST):
+        yield Problem(
+            place_of(test, "settings", "default_dtype"),
+            f"`default_dtype` cannot be {setup.settings.default_dtype}. "
+            "Choose from `float64`, `float32`, `float16` or `bfloat16`.",
+        )
     if _is_nameless_tensor(setup, checks):
         yield Problem(test.place("inputs"), "Each tensor under `inputs` needs a name:\nx: {shape: [3, 4]}")
     if setup.settings.autocast and not _has_something_to_cast(setup):

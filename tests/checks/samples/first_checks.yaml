@@ -127,3 +127,78 @@ tests:
   - name: "error: a known failure that is an error"
     op: torch.sinn
     known_failure: too small
+
+  - name: "error: runs with no result to look at"
+    description: Nothing was checked
+    op: $op
+    matrix: {op: [x.add(1).sum().backward(), "torch.distributions.Normal(x, 1)"]}
+    checks: [runs]
+  - name: "passed: runs says what it could not look into"
+    description: "`output[1]` is a Normal, which was not looked into"
+    op: (x, torch.distributions.Normal(x, 1))
+    checks: [runs]
+  - name: "error: runs with a generator that never starts"
+    description: returns a generator
+    op: nn.ReLU().parameters()
+    inputs: {}
+    checks: [{runs: {backward: false}}]
+  - name: "failed: expect a NaN from a function with nan in its name"
+    op: (-x).log().mean()
+    checks: [{expect: {equals: (-x).log().nanmean()}}]
+  - name: "failed: expect a bound that the dtype cannot hold"
+    op: x * $factor
+    dtype: half
+    cases: [{factor: 0, bound: {min: 1e-10}}, {factor: inf, bound: {max: 70000}}]
+    checks: [{expect: $bound}]
+  - name: "passed: expect a plain number with the precision of its tensor"
+    op: (x * 100 / 7).sum().item()
+    dtype: float32
+    inputs: {x: {values: [100.7]}}
+    checks: [{expect: {equals: 1438.5717}}, {expect: {of: x.dtype, equals: float}}]
+  - {name: "error: expect the output itself", op: torch.sin, checks: [{expect: {equals: output}}]}
+  - name: "passed: raises an exception by its public name"
+    op: torch.linalg.cholesky(-x.diag())
+    checks: [{raises: {type: torch.linalg.LinAlgError}}]
+  - name: "error: raises a misspelt type"
+    description: Did you mean `IndexError`?
+    op: x[5]
+    known_failure: true
+    checks: [{raises: {type: IndexEror}}]
+  - name: "error: raises is not met by running out of memory"
+    description: out of memory
+    op: x.repeat(10 ** 16)
+    checks: [{raises: {type: RuntimeError}}]
+  - name: "error: raises is not met by arguments that are passed on and do not fit"
+    description: do not fit
+    op: $op
+    matrix: {op: [{nn.LSTM: [3]}, {nn.LSTM: {input_size: 3, hiden_size: 2}}]}
+    checks: [{raises: {type: TypeError}}]
+  - name: "failed: a non-contiguous input cannot be viewed flat"
+    op: x.view(-1)
+    inputs: {x: {shape: [2, 3], layout: noncontiguous}}
+    checks: [runs]
+  - name: "error: random entries that a cast makes all alike"
+    description: would be all
+    op: torch.clone
+    inputs: {x: {shape: [4], fill: uniform, dtype: $kind}}
+    matrix: {kind: [bool, long]}
+    checks: [runs]
+  - {name: "error: random weights for no parameter", op: nn.ReLU, weights: random, checks: [runs]}
+  - name: "skipped: a tensor on an absent device"
+    description: Needs the device cuda:63 for `x`
+    op: torch.sin
+    inputs: {x: {shape: [2], device: "cuda:63"}}
+  - name: "failed: expect of an input that is called output"
+    description: "`output` is not your value of that name"
+    op: torch.neg
+    inputs: {output: {values: [1]}}
+    checks: [{expect: {equals: -output}}]
+  - name: "error: a default dtype of whole numbers"
+    description: "`default_dtype` cannot be int64"
+    op: torch.sin
+    settings: {default_dtype: long}
+  - name: "error: a value that is called model, beside a call"
+    description: Rename the value
+    op: torch.sin
+    call: model(model)
+    inputs: {model: {shape: [2]}}
