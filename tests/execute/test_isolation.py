@@ -16,6 +16,7 @@ HEAD = "defaults: {inputs: {x: {shape: [3]}}, checks: [runs]}\ntests:\n"
 def folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(f"jobs{request.param}-")
     shutil.copytree(SAMPLES, folder / "specs")
+    shutil.copy(SAMPLES / "with_a_thread.py", folder / "specs/random.py")
     (folder / "tmp").mkdir()
     return folder
 
@@ -36,6 +37,17 @@ def test_nothing_outlives_the_run(outcome, folder):
     assert (folder / "child.pid").exists()
     assert marked(folder) == []
     assert list((folder / "tmp").glob("specrunner*")) == []
+
+
+def test_a_worker_is_not_used_again_after_a_case_leaves_something_in_it(outcome):
+    for left in outcome.results("passed: leaves something behind"):
+        same_worker = [result for result in outcome.run.results if result.pids == left.pids]
+        assert max(same_worker, key=lambda result: result.started) is left
+
+
+def test_neither_an_import_nor_a_setting_costs_a_worker(outcome):
+    pids = [result.pids for result in outcome.results("passed: imports a module with a thread")]
+    assert len(set(pids)) < len(pids)
 
 
 def test_output_belongs_to_its_case(outcome):

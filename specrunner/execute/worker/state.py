@@ -15,7 +15,8 @@ import torch.distributed as dist
 from torch.nn.modules import module as module_hooks
 
 from specrunner.build.dtypes import dtype_named
-from specrunner.build.names import SET_BY_IMPORTS
+from specrunner.build.names import AFTER_IMPORT, SET_BY_IMPORTS
+from specrunner.execute.worker.traces import Traces
 from specrunner.model.setups import TorchSettings
 
 
@@ -40,6 +41,11 @@ def _global_hooks() -> int:
     return sum(len(getattr(module_hooks, name, ())) for name in hooks)
 
 
+def _umask() -> int:
+    os.umask(mask := os.umask(0o077))
+    return mask
+
+
 _KNOBS = {
     "default_dtype": _Knob(torch.get_default_dtype, torch.set_default_dtype),
     "threads": _Knob(torch.get_num_threads, torch.set_num_threads),
@@ -54,6 +60,9 @@ _KNOBS = {
     "mkldnn": _attribute(torch.backends.mkldnn, "enabled"),
     "flash_attention": _Knob(torch.backends.cuda.flash_sdp_enabled, torch.backends.cuda.enable_flash_sdp),
     "math_attention": _Knob(torch.backends.cuda.math_sdp_enabled, torch.backends.cuda.enable_math_sdp),
+    "efficient_attention": _Knob(
+        torch.backends.cuda.mem_efficient_sdp_enabled, torch.backends.cuda.enable_mem_efficient_sdp
+    ),
     "grad": _Knob(torch.is_grad_enabled, torch.set_grad_enabled),
     "anomaly": _Knob(torch.is_anomaly_enabled, torch.set_anomaly_enabled),
     "cpu_autocast": _Knob(
@@ -66,9 +75,13 @@ _KNOBS = {
     "flush_denormal": _Knob(lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
     "numpy_errors": _Knob(np.geterr, lambda settings: np.seterr(**settings)),
     "working_folder": _Knob(os.getcwd, os.chdir),
+    "umask": _Knob(_umask, os.umask),
+    "autograd_threads": _Knob(torch._C._is_multithreading_enabled, torch.autograd.set_multithreading_enabled),
     "inference": _Knob(torch.is_inference_mode_enabled),
     "process_group": _Knob(lambda: dist.is_available() and dist.is_initialized()),
-    # torch has no public view of its stacks of modes.
+    # torch has no public view of these four.
+    "dual_level": _Knob(lambda: torch.autograd.forward_ad._current_level),
+    "saved_tensor_hooks": _Knob(lambda: torch._C._autograd._top_saved_tensors_default_hooks(False)),
     "modes": _Knob(lambda: (torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack())),
     "module_hooks": _Knob(_global_hooks),
     "closed_streams": _Knob(lambda: [each and each.closed for each in (sys.__stdout__, sys.__stderr__)]),
@@ -84,6 +97,7 @@ class ProcessState:
         self._clean = _read_all()
         self._environment = dict(os.environ)
         self._undecoded = _undecoded_environment()
+        self._traces = Traces()
         self.disturbed = False
         """Whether the last case changed a setting. One that does may well have changed what we cannot see."""
 
@@ -93,11 +107,13 @@ class ProcessState:
         if settings != _NO_SETTINGS:
             apply_settings(settings)
             expected = _read_all()
+        AFTER_IMPORT.append(self._traces.accept)
         try:
             yield
         finally:
+            AFTER_IMPORT.pop()
             found = _read_all()
-            self.disturbed = found != expected
+            self.disturbed = found != expected or self._traces.any_left()
             if found != self._clean:
                 for name, knob in _KNOBS.items():
                     if knob.write and found[name] != self._clean[name]:

@@ -31,6 +31,17 @@ tests:
   - {name: "passed: undisturbed", <<: *undisturbed}
   - {name: "passed: sets a variable", op: hazards.set_a_variable}
   - {name: "passed: undisturbed by a variable", <<: *undisturbed}
+  - name: "passed: leaves something behind"
+    op: hazards.leave_behind
+    matrix: {what: [thread, alarm, handler, patch, filter, hooks]}
+    options: {what: $what}
+  - {name: "passed: follows what was left behind", <<: *undisturbed}
+  - name: "passed: imports a module with a thread"
+    op: with_a_thread.double
+    matrix: {seed: {from: 1, to: 20}}
+    settings: {default_dtype: float64}
+  - {name: "failed: an exception with no text", description: raised Unprintable, op: hazards.raise_unprintable}
+  - {name: "error: a hidden module", description: hides your; Rename your file, op: random.double}
   - name: "passed: settings"
     op: >-
       (torch.get_default_dtype() == torch.float64, torch.get_num_threads(), torch.backends.cudnn.benchmark,

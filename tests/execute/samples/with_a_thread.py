@@ -1,0 +1,7 @@
+import threading
+
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+
+def double(x):
+    return x * 2
