@@ -35,7 +35,10 @@ def load(
     if not targets and not Path(DEFAULT_TARGET).exists():
         return Plan((), seed=seed)
     selection = Selection(
-        tuple(keywords), tuple(tags), tuple(devices), None if ids is None else frozenset(ids)
+        _several(keywords),
+        _several(tags),
+        _several(devices),
+        None if ids is None else frozenset(_several(ids)),
     )
     paths = [os.fspath(target) for target in targets] or [DEFAULT_TARGET]
     plan = make_plan(paths, selection, seed=seed, timeout=timeout)
@@ -44,3 +47,8 @@ def load(
     from specrunner.plan.shards import shard_of
 
     return shard_of(plan, *shard, timings or {})
+
+
+def _several(words: Collection[str]) -> tuple[str, ...]:
+    """One string is one word, and not a sequence of letters."""
+    return (words,) if isinstance(words, str) else tuple(words)

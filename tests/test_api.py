@@ -44,6 +44,11 @@ def test_a_runner_serves_several_plans_inside_a_running_event_loop():
     assert list(map(type, events)) == [specrunner.RunStarted, specrunner.CaseFinished, specrunner.RunFinished]
 
 
+def test_one_string_selects_as_one_word():
+    for selection in ({"keywords": "right"}, {"tags": "quick"}):
+        assert [case.info.test for case in specrunner.load(devices="cpu", **selection).cases()] == ["right"]
+
+
 def test_a_missing_path_is_a_usage_error():
     with pytest.raises(specrunner.UsageError, match="Did you mean `specs`"):
         specrunner.load("spec")

@@ -60,6 +60,10 @@ def _options(
 
 
 def main() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        # A daemon may start us with these closed, and a worker's pipe must not take their numbers.
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.open(os.devnull, os.O_RDWR), "r" if name == "stdin" else "w"))  # noqa: PTH123, SIM115
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -47,6 +47,12 @@ def test_any_terminal_and_accents_in_paths(folder, env):
     assert ET.parse(folder / "ré sultats/junit.xml").find(".//testcase").get("name").startswith("größe → 大")
 
 
+def test_closed_standard_streams_change_nothing(folder):
+    command = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *COMMAND, "run", "--json", "out.json"]
+    assert subprocess.run(command, cwd=folder, env=environment()).returncode == 1
+    assert read_run(folder / "out.json").results[0].verdict.status == "failed"
+
+
 def test_a_closed_pipe_costs_no_report(folder):
     command = [*COMMAND, "run", "-v", "--json", "results.json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
