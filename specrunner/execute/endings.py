@@ -10,6 +10,7 @@ from specrunner.model.results import Status, Verdict
 
 _OUR_FOLDER = str(Path(__file__).parents[1])
 _FRAME = re.compile(r'  File "(?P<file>.*)", line (?P<line>\d+) in (?P<function>.*)')
+_LIBRARY = re.compile(r"/lib(64)?/python3|^<frozen")
 _HINTS = {
     -signal.SIGKILL: "The system sends SIGKILL when it runs out of memory.",
     -signal.SIGSEGV: "Compiled code touched memory that is not its own.",
@@ -32,7 +33,9 @@ def crashed(code: int | None, dump: str, who: str = "The process") -> Verdict:
 
 
 def timed_out(seconds: float, dump: str) -> Verdict:
-    frame = next(filter(None, map(_FRAME.match, _users_lines(dump))), None)
+    frames = list(filter(None, map(_FRAME.match, _users_lines(dump))))
+    # The innermost of the author's own, who can do nothing with a line of a library.
+    frame = min(frames, key=lambda each: bool(_LIBRARY.search(each["file"])), default=None)
     where = f", in {frame['function']} ({Path(frame['file']).name}:{frame['line']})" if frame else ""
     details = (*stack_details("It was stuck at", dump), "If it is only slow, raise the test's `timeout`.")
     return Verdict(Status.ERROR, f"The case timed out after {seconds:g} s{where}.", details, "Timeout")

@@ -55,7 +55,8 @@ class _Pool:
             if came_back:
                 single = worker_kind(self.setup, owner=folder)
                 backlog = Backlog(self.context, single, Demand(self.setup.device), self._on_done, lanes=1)
-                await backlog.run([dataclasses.replace(task, action="compare") for task in came_back])
+                # Backwards, so that state kept between calls shows even if one worker got every sample.
+                await backlog.run([dataclasses.replace(task, action="compare") for task in came_back[::-1]])
 
     async def _fan_out(self, tasks: list[Task]) -> None:
         device, limit = self.setup.device, self.context.options.workers_per_gpu

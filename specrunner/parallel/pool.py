@@ -12,6 +12,7 @@ from specrunner.build.errors import spec_code
 from specrunner.build.nested import leaves
 from specrunner.checks.comparison import Comparison
 from specrunner.checks.entries import as_entries
+from specrunner.checks.observations import has_written_nan
 from specrunner.checks.tolerances import bounds_for
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import failed, passed
@@ -29,7 +30,8 @@ def compare(trial: Trial, folder: str) -> Verdict:
     pooled, single = torch.load(_path(trial, folder), weights_only=True), _outputs(trial)
     if pooled.keys() != single.keys():
         return failed(f"The pool gave {', '.join(pooled)}, but one process gave {', '.join(single)}.")
-    comparison = Comparison(functools.partial(bounds_for, trial.check, trial.setup.dtype), "the single run")
+    bounds = functools.partial(bounds_for, trial.check, trial.setup.dtype)
+    comparison = Comparison(bounds, "the single run", nan_equals_nan=has_written_nan(trial.subjects[-1]))
     for name, value in pooled.items():
         comparison.add(name, value, single[name])
     return comparison.verdict()

@@ -14,7 +14,7 @@ tests:
   - {name: "error: sys.exit", description: sys.exit(0), op: hazards.exit_politely}
   - {name: "error: KeyboardInterrupt", op: hazards.interrupt}
   - name: "error: a hang"
-    description: timed out after 1 s; stuck_forever
+    description: timed out after 1 s, in stuck_forever
     op: hazards.stuck_forever
     timeout: 1s
   - {name: "error: a hang with a child", op: hazards.stuck_with_a_detached_child, timeout: 2s}
