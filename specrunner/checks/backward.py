@@ -45,9 +45,10 @@ def send_back(
     variables = {name: tensor for name, tensor in subject.variables().items() if tensor.is_leaf}
     for variable in variables.values():
         variable.grad = None
+    handed = [gradients[name] for name in outputs]
     # Not `autograd.grad`, which reentrant checkpointing refuses and which skips accumulation hooks.
     with op_code("backward"):
-        _HandOver.apply([gradients[name] for name in outputs], *outputs.values()).backward()
+        _HandOver.apply(handed, *outputs.values()).backward()  # type: ignore[no-untyped-call]
     return {name: variable.grad for name, variable in variables.items()}
 
 
