@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from specrunner.build.errors import BuildError, OpRaised, describe, stack
+from specrunner.build.nested import tensors_in
 from specrunner.checks.entries import not_finite
 from specrunner.checks.trial import Trial
 from specrunner.checks.verdicts import errored, is_out_of_memory, passed
@@ -138,7 +139,11 @@ class Judge(BaseJudge):
         first, *others = (placed(each.verdict, where(each.rank).lstrip(", ")) for each in self._differences)
         if self._single.drew_random_numbers:
             return errored(causes.random_op(setup), first.headline, kind="RandomOp")
-        self._clues.batch_norms = batch_norms_in_use(self._single.players[0].subject)
+        player = self._single.players[0]
+        self._clues.batch_norms = batch_norms_in_use(player.subject)
+        self._clues.single_numbers = [
+            name for name, t in tensors_in(player.output, "output").items() if not t.dim()
+        ]
         cause, *advice = causes.cause(setup, self._differences[0].kind, number, self._clues)
         doubts = self._single.batch.doubts(parts_of_batch(setup))
         details = (*doubts, *advice, *first.details, *(other.headline for other in others))

@@ -19,6 +19,8 @@ class Clues:
     gradient_factor: float | None = None
     loss_factor: float | None = None
     diverged: bool = False
+    single_numbers: Sequence[str] = ()
+    """Outputs with no axis, which cannot be one for each sample."""
 
 
 def cause(setup: Setup, first: str, step: int, clues: Clues) -> tuple[str, ...]:
@@ -45,6 +47,10 @@ def cause(setup: Setup, first: str, step: int, clues: Clues) -> tuple[str, ...]:
         return (
             f"Batch norm sees only its own slice: {remedy} `sync_batchnorm: true`.",
             f"These layers take their statistics from the batch: {listed(clues.batch_norms)}.",
+        )
+    if clues.single_numbers and not (setup.train and setup.train.loss):
+        return (
+            f"{listed(clues.single_numbers)} is one number: write a `loss`, as the default needs samples.",
         )
     ranks = parallel.world_size
     if clues.loss_factor and ranks > 1 and math.isclose(clues.loss_factor * ranks, 1, rel_tol=0.2):

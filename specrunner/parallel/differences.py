@@ -85,7 +85,7 @@ class Yardstick:
         digits = 12 if math.isclose(loss, expected, rel_tol=1e-4) else 6
         verdict = failed(
             f"The loss is {loss:.{digits}g}, and {expected:.{digits}g} in {_SINGLE}.",
-            *([f"It is the mean of {parts}, each weighted by its slice."] * (len(ranks) > 1)),
+            *([f"That loss is the mean of {parts}, each weighted by its slice."] * (len(ranks) > 1)),
             *found.mismatches[0].details[1:],
             kind="Mismatch",
         )

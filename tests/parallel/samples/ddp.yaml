@@ -172,6 +172,14 @@ tests:
     description: too small by a factor of 2
     dtypes: [float32, float64]
     train: {loss: 1e-9 * nets.gathered_without_gradient(output)}
+  - name: "failed: the default loss on an op that returns its own"
+    description: "`output` is one number: write a `loss`"
+    call: model(x).square().mean()
+  - name: "failed: a bug that starts late"
+    description: "in step 7"
+    dtypes: [float32, float64]
+    op: nets.LateBug
+    train: {optimizer: optim.Adam, steps: 9}
   - name: "failed: a tiny loss that mixes samples"
     train: {loss: 1e-8 * nets.centred(output)}
   - name: "passed: a written tolerance"

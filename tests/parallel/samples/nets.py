@@ -160,6 +160,13 @@ class Counting(Net):
         return super().forward(x) / self.calls
 
 
+class LateBug(Counting):
+    """Bug: from its seventh call on, it centres each slice a little."""
+
+    def forward(self, x):
+        return super().forward(x - 0.05 * (self.calls >= 6) * x.mean(0))
+
+
 class SavedCounting(Counting):
     def get_extra_state(self):
         return self.calls
