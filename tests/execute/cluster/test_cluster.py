@@ -140,7 +140,8 @@ def test_a_lost_machine_loses_and_repeats_no_case(project, cluster):
 def test_a_job_is_tried_on_only_one_more_machine(project, cluster):
     for name in ("first", "second", "third"):
         cluster.add_worker(name, DOOMED="1")
-    test = "- {name: t, op: ops.kill_machine, options: {doomed: [first, second, third]}, requires: {env: DOOMED}}"
+    options = "{doomed: [first, second, third]}"
+    test = f"- {{name: t, op: ops.kill_machine, options: {options}, requires: {{env: DOOMED}}}}"
     write(project, {"specs/killer.yaml": HEAD + test})
     outcome = run_specs(project, "specs/killer.yaml", "--cluster", cluster.address, env=cluster.env)
     assert outcome.verdict("t").kind == "MachineLost"
@@ -164,8 +165,8 @@ def test_an_unreachable_scheduler_is_a_clear_error(project):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_tls_and_a_worker_of_another_version(tmp_path, project):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -days 1".split()
-    subprocess.run([*make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -days 1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     settings = {"REQUIRE_ENCRYPTION": "True", "TLS__CA_FILE": certificate}
     for role in ("SCHEDULER", "WORKER", "CLIENT"):
         settings |= {f"TLS__{role}__CERT": certificate, f"TLS__{role}__KEY": key}
