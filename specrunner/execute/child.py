@@ -62,7 +62,8 @@ class Child:
 
     async def stack(self) -> str:
         """Where each of the child's threads is now, or was when it crashed, as `faulthandler` prints it."""
-        if self.alive:
+        # A signal to process 0 would go to our own process group.
+        if self.pid and self.alive:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGUSR1)
         text = self._stacks.take()
