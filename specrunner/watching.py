@@ -30,11 +30,8 @@ def affected_plans(
 ) -> Iterator[tuple[Plan, Plan]]:
     """For ever: the whole plan, and the part of it that has changed since the last time. At first, all."""
     known: dict[str, Stamps] = {}
-    stamps = _stamps(_folders_under(targets))
-    plan = load()
+    plan, current, stamps = _load_unchanged(load, targets, ())
     while True:
-        used = files_by_spec(plan.jobs, plan.sources)
-        current = {spec: _stamps([normal(spec), *files]) for spec, files in used.items()}
         changed = [spec for spec in current if current[spec] != known.get(spec)]
         if changed or not known:
             for spec in known.keys() & changed:
@@ -47,7 +44,7 @@ def affected_plans(
             _wait_for_change(stamps)
             stamps = _stamps([*stamps, *_folders_under(targets)])
             try:
-                plan = load()
+                plan, current, stamps = _load_unchanged(load, targets, stamps)
                 break
             except UsageError as error:
                 on_error(error)
@@ -69,6 +66,23 @@ class LatestResults:
             for order, result in enumerate(kept)
         )
         return dataclasses.replace(part, results=results, invalid=plan.invalid, sources=plan.sources)
+
+
+def _load_unchanged(
+    load: Callable[[], Plan], targets: Sequence[str], watched: Iterable[Path]
+) -> tuple[Plan, dict[str, Stamps], Stamps]:
+    """A plan, the stamps of each spec's files as it read them, and the stamps of all there is to watch.
+
+    A save during the load would pair the old text with the new stamp, and the old verdict would stand.
+    """
+    while True:
+        before = _stamps([*watched, *_folders_under(targets)])
+        plan = load()
+        used = files_by_spec(plan.jobs, plan.sources)
+        by_spec = {spec: _stamps([normal(spec), *files]) for spec, files in used.items()}
+        if all(stamps.items() <= before.items() for stamps in by_spec.values()):
+            return plan, by_spec, before
+        watched = set(before).union(*by_spec.values())
 
 
 def _only(plan: Plan, specs: Collection[str]) -> Plan:

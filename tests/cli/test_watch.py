@@ -1,10 +1,12 @@
+import itertools
 import os
 import signal
 import subprocess
 
 import pytest
 
-from specrunner import read_run
+from specrunner import load, read_run
+from specrunner.watching import affected_plans
 from tests.execute.processes import MARK, marked
 from tests.support import COMMAND, environment, write
 
@@ -74,3 +76,18 @@ def test_each_save_runs_what_it_affects(tmp_path, watcher):
     watcher.send_signal(signal.SIGINT)
     assert watcher.wait() == 130
     assert marked(tmp_path) == []
+
+
+@pytest.mark.parametrize("loads_before_the_save", [0, 1])
+def test_a_save_just_after_the_spec_was_read_is_not_missed(tmp_path, loads_before_the_save):
+    write(tmp_path, {"b.yaml": FILES["specs/b.yaml"]})
+    loads = itertools.count()
+
+    def load_and_be_overtaken():
+        plan = load(tmp_path)
+        if next(loads) <= loads_before_the_save:
+            save(tmp_path / "b.yaml", (tmp_path / "b.yaml").read_text() + "\n# saved")
+        return plan
+
+    plan, _ = next(affected_plans(load_and_be_overtaken, [str(tmp_path)], print))
+    assert list(plan.sources.values()) == [(tmp_path / "b.yaml").read_text()]
