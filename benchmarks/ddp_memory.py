@@ -1,6 +1,6 @@
 """The peak memory of a two-rank job with a million parameters, for a short training and a long one.
 
-    python benchmarks/ddp_memory.py
+    python -m benchmarks.ddp_memory
 
 Each figure is the largest sum, over all processes of the run, of the proportional set size. Linux only.
 """

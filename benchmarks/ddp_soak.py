@@ -1,6 +1,6 @@
 """Runs two-rank jobs by the hundred, with a fault in every tenth, in two runs side by side.
 
-    python benchmarks/ddp_soak.py [--jobs N]
+    python -m benchmarks.ddp_soak [--jobs N]
 
 It counts wrong verdicts and leftover processes, times how soon each fault is named, and exits with 1 if
 anything is amiss.

@@ -1,6 +1,6 @@
 """Times 30 small two-rank DDP cases, each compared with one process, under specrunner and under pytest.
 
-    python benchmarks/ddp_speed.py [--spawn-cases N]
+    python -m benchmarks.ddp_speed [--spawn-cases N]
 
 The peers are in ddp_peers.py. Each figure is for whole commands, start-up included, and is the best of three
 runs. `mp.spawn` takes minutes, so it runs once; `--spawn-cases` runs fewer of its cases and scales them up.

@@ -1,6 +1,6 @@
 """Times `specrunner run` beside pytest on the same small cases, as whole commands that write JUnit XML.
 
-python benchmarks/engine_speed.py
+python -m benchmarks.engine_speed
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from commands import SPECRUNNER, median_seconds, seconds_and_megabytes
+from benchmarks.commands import SPECRUNNER, median_seconds, seconds_and_megabytes
 
 SPEC = """
 tests:

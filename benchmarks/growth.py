@@ -1,6 +1,6 @@
 """Runs a suite at a usual size and at ten times that, along each way that suites grow.
 
-python benchmarks/growth.py
+python -m benchmarks.growth
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from commands import seconds_and_megabytes
+from benchmarks.commands import seconds_and_megabytes
 
 SMALL = "op: F.gelu, inputs: {x: {shape: [3]}}, checks: [runs]"
 OPS = """

@@ -1,6 +1,6 @@
 """Counts the ops for which `specrunner new OP --yes` writes a spec that `specrunner run` then passes.
 
-    python benchmarks/new_coverage.py [--list NAME] [--keep FOLDER] [OP ...]
+    python -m benchmarks.new_coverage [--list NAME] [--keep FOLDER] [OP ...]
 
 The lists are in new_coverage.txt. The specs are written by the code behind `new`, from one fork server.
 """

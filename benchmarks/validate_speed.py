@@ -1,6 +1,6 @@
 """Times `specrunner validate` beside `python -c "import torch"`: small files, large suites, and refusals.
 
-    python benchmarks/validate_speed.py [WORD]
+    python -m benchmarks.validate_speed [WORD]
 
 WORD keeps the rows whose label holds it. Each figure is the least CPU time of three whole processes, which
 varies less than wall time on a busy machine.

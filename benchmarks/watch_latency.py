@@ -1,6 +1,6 @@
 """Times `run --watch` from a save to its verdict, beside a fresh `specrunner run` of the same spec.
 
-python benchmarks/watch_latency.py
+python -m benchmarks.watch_latency
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from commands import ENVIRONMENT, SPECRUNNER, median_seconds
+from benchmarks.commands import ENVIRONMENT, SPECRUNNER, median_seconds
 
 FILES = {
     "a.yaml": "tests: [{name: t, op: ops.swish, inputs: {x: {shape: [4, 8]}}, checks: [gradcheck, runs]}]\n",
