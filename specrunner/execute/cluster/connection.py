@@ -45,7 +45,11 @@ class Connection:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS + 2):
                 self._client = distributed.Client(
-                    self.address, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS
+                    self.address,
+                    asynchronous=True,
+                    set_as_default=False,
+                    direct_to_workers=False,
+                    timeout=_CONNECT_SECONDS,
                 )
                 await self._client
         except Exception as error:
@@ -71,7 +75,7 @@ class Connection:
     async def send(self, worker: str, value: object) -> Any:
         """Stands for `value` among the arguments of `submit`, and keeps it out of the scheduler's memory."""
         with _losses():
-            return await self._client.scatter(pickle.dumps(value), workers=[worker], hash=False, direct=False)
+            return await self._client.scatter(pickle.dumps(value), workers=[worker], hash=False)
 
     def submit(self, worker: str, function: Callable[..., Any], *arguments: object) -> Any:
         """The worker holds the result for as long as the returned future lives."""
@@ -89,7 +93,8 @@ class Connection:
 
     async def result(self, future: Any) -> Any:
         with _losses():
-            return await self._client.gather(future, direct=False)
+            # A cancelled `Client.gather` leaves a task behind, whose stack asyncio would print.
+            return await future
 
     async def call_at_once(self, worker: str, function: Callable[..., Any], argument: object) -> None:
         """Waits for no free thread, and does not mind a worker that has gone."""

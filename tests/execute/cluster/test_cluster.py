@@ -1,4 +1,5 @@
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -113,15 +114,20 @@ def test_nothing_stays_on_the_workers_or_leaves_loopback(outcome, cluster):
     assert not (cluster.folder / "fence.log").exists(), (cluster.folder / "fence.log").read_text()
 
 
-def test_workers_clean_up_after_a_killed_client(project, cluster):
+@pytest.mark.parametrize(("ending", "code"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
+def test_workers_clean_up_after_a_client_that_is_stopped(project, cluster, ending, code):
     write(project, {"specs/hang.yaml": HEAD + "- {name: t, op: ops.hang}"})
     (hanging := cluster.folder / "fence.log.hang").unlink(missing_ok=True)
     command = [*COMMAND, "run", "specs/hang.yaml", "--cluster", cluster.address]
-    with subprocess.Popen(command, cwd=project, env=environment(**cluster.env)) as client:
+    with subprocess.Popen(
+        command, cwd=project, env=environment(**cluster.env), stderr=subprocess.PIPE, text=True
+    ) as client:
         try:
             wait_for(hanging.exists)
         finally:
-            client.kill()
+            client.send_signal(ending)
+        assert "Traceback" not in client.communicate(timeout=60)[1]
+    assert client.returncode == code
     wait_for(lambda: len(marked(cluster.folder)) == 3)
     wait_for(lambda: not list((cluster.folder / "tmp").glob("specrunner*")))
 
@@ -134,6 +140,7 @@ def test_a_lost_machine_loses_and_repeats_no_case(project, cluster):
     write(project, {"specs/lost.yaml": HEAD + test})
     outcome = run_specs(project, "specs/lost.yaml", "--cluster", cluster.address, env=cluster.env)
     assert [result.verdict.status for result in outcome.run.results] == ["passed"] * 100
+    assert "Traceback" not in outcome.output
     assert sum("was lost" in "".join(result.verdict.notes) for result in outcome.run.results) == 1
 
 
