@@ -39,7 +39,9 @@ KINDS = {
     ),
 }
 RUN = ["run", "a.yaml", "--junit", "ours.xml"]
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest", "--junitxml", "theirs.xml"]
+# At its best: no plugin but xdist, and one thread, as more get in each other's way on small tensors.
+PYTEST = ["env", "OMP_NUM_THREADS=1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable, "-m", "pytest"]
+PYTEST += ["-q", "-p", "xdist", "--junitxml", "theirs.xml"]
 
 
 def main(folder: Path) -> None:
