@@ -3,6 +3,7 @@
     python -m benchmarks.gradients.scale [--only resnet]
 
 Each row runs in a process of its own, on one thread. Its memory is that process's peak, torch included.
+"÷ op" is its time over that of one plain forward and backward.
 """
 
 from __future__ import annotations
@@ -68,6 +69,13 @@ ROWS: dict[str, Callable[[], Case]] = {
 }
 
 
+def plain_seconds(op: Callable[..., Tensor], x: Tensor) -> float:
+    started = time.process_time()
+    for _ in range(5):
+        op(x).sum().backward()
+    return (time.process_time() - started) / 5
+
+
 def measure(name: str) -> str:
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -79,15 +87,16 @@ def measure(name: str) -> str:
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     found = [f"{entry.variable}{list(entry.variable_index)}" for entry in result.worst]
     outcome = " ".join([result.verdict, *found, f"floor {result.floor:.1e}" if result.floor else ""])
+    passes = seconds / plain_seconds(op, x)
     calls = f"{result.calls.forward:10}{result.calls.backward:11}"
-    return f"{name:24}{seconds:7.1f}{megabytes:8.0f}{calls}  {outcome}"
+    return f"{name:24}{seconds:7.1f}{passes:8.0f}{megabytes:8.0f}{calls}  {outcome}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default="", help="run the rows whose name holds this text")
     only = parser.parse_args().only
-    print(f"{'':24}{'CPU s':>7}{'MB':>8}{'forwards':>10}{'backwards':>11}")
+    print(f"{'':24}{'CPU s':>7}{'÷ op':>8}{'MB':>8}{'forwards':>10}{'backwards':>11}")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for line in pool.map(measure, [name for name in ROWS if only in name]):
             print(line, flush=True)

@@ -49,14 +49,16 @@ SMALL: dict[str, Case] = {
 }
 
 
-def least_time(run: Callable[[], Any]) -> float:
-    """Repeat for about half a second."""
-    times: list[float] = []
-    while sum(times) < 0.5:
-        started = time.process_time()
-        run()
-        times.append(time.process_time() - started)
-    return min(times)
+def least_times(runs: list[Callable[[], Any]]) -> list[float]:
+    """They take turns, so that a slow spell of the machine falls on all of them."""
+    times: list[list[float]] = [[] for _ in runs]
+    for turn in range(1, 41):
+        for run, seen in zip(runs, times, strict=True):
+            while sum(seen) < turn * 0.015:
+                started = time.process_time()
+                run()
+                seen.append(time.process_time() - started)
+    return [min(seen) for seen in times]
 
 
 def table(cases: dict[str, Case]) -> None:
@@ -69,10 +71,10 @@ def table(cases: dict[str, Case]) -> None:
             torch.autograd.gradcheck,
             partial(torch.autograd.gradcheck, fast_mode=True),
         )
-        ours, default, fast = (1000 * least_time(partial(check, op, inputs)) for check in checks)
+        ours, default, fast = (1000 * t for t in least_times([partial(c, op, inputs) for c in checks]))
         ratios.append(default / ours)
         size = sum(x.numel() for x in inputs)
-        print(f"{name:20}{size:9,}{ours:9.2f}{default:12.2f}{fast:9.2f}{ratios[-1]:14.1f}", flush=True)
+        print(f"{name:20}{size:9,}{ours:9.2f}{default:12.2f}{fast:9.2f}{ratios[-1]:14.2f}", flush=True)
     print(f"{'geometric mean':59}{statistics.geometric_mean(ratios):14.1f}\n")
 
 
