@@ -15,6 +15,7 @@ from tests.support import run_specs, write
 STATE = {"weight": torch.tensor([[1.0, 2.0]]), "bias": torch.tensor([3.0])}
 SUFFIXES = ("pt", "safetensors", "npz")
 NEVER_LOADED = "never loaded"
+HAS_TORCHSCRIPT = hasattr(torch.jit, "save")
 WEIGHTS = {
     **{f"whole.{suffix}": None for suffix in SUFFIXES},
     **{f"{damage}.{suffix}": "not a whole" for damage in ("half", "empty") for suffix in SUFFIXES},
@@ -25,7 +26,7 @@ WEIGHTS = {
     "trap.pt": NEVER_LOADED,
     "trap.npz": NEVER_LOADED,
     "module.pt": NEVER_LOADED,
-    "script.pt": NEVER_LOADED,
+    **({"script.pt": NEVER_LOADED} if HAS_TORCHSCRIPT else {}),
     "other.pt": "lacks `weight`, `bias` and holds the unknown `gain`",
     "wrapped.pt": "parallel wrapper",
     "wide.pt": "has shape [1, 2], but is given [1, 3]",
@@ -71,8 +72,12 @@ def contents(trap):
         yield f"empty.{suffix}", b""
         yield f"pointer.{suffix}", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
         yield f"pickle.{suffix}", pickle.dumps(trap, protocol=2)
-    with warnings.catch_warnings(action="ignore"):
-        yield "script.pt", saved(lambda file: torch.jit.save(torch.jit.script(torch.nn.Linear(2, 1)), file))
+    if HAS_TORCHSCRIPT:
+        with warnings.catch_warnings(action="ignore"):
+            yield (
+                "script.pt",
+                saved(lambda file: torch.jit.save(torch.jit.script(torch.nn.Linear(2, 1)), file)),
+            )
     yield from {
         "trap.pt": pt({**STATE, "bias": trap}),
         "trap.npz": saved(lambda file: np.savez(file, bias=np.array([trap]))),
