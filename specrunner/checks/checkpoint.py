@@ -23,6 +23,7 @@ from specrunner.parallel.failures import Stopped
 from specrunner.parallel.rank import Rank, state_of
 from specrunner.parallel.records import Kind, Named
 from specrunner.parallel.roles import BaseWitness
+from specrunner.parallel.settling import Settling
 from specrunner.parallel.training import Training
 
 _SUBJECTS: dict[Kind, str] = {
@@ -45,6 +46,10 @@ class Witness(BaseWitness):
         self._losses: dict[int, float] = {}
         self._doubled: list[str] = []
         self._attributes: Named = {}
+        self._settling = Settling(self._midway)
+
+    def watch_gradients(self, training: Training, number: int) -> None:
+        self._settling.keep(training, number)
 
     def watch(self, training: Training, number: int) -> None:
         self._losses[number] = _loss(training)
@@ -73,10 +78,8 @@ class Witness(BaseWitness):
         lost = [
             name for name, each in self._attributes.items() if name not in now or distance(now[name], each)
         ]
-        losses = {}
-        for number in range(self._midway + 1, self._steps + 1):
-            training.step(number, rank.begin_step(training, number))
-            losses[number] = _loss(training)
+        remaining = range(self._midway + 1, self._steps + 1)
+        losses = {number: self._resumed_step(rank, training, number) for number in remaining}
         rank.meet("after the resumed run")
         found = comparison(self.trial, "the unbroken run", 0)
         after = f"After resuming from step {self._midway},"
@@ -89,6 +92,12 @@ class Witness(BaseWitness):
             headline = f"{verdict.headline} The checkpoint does not hold {listed(lost)}."
             return dataclasses.replace(verdict, headline=headline)
         return verdict
+
+    def _resumed_step(self, rank: Rank, training: Training, number: int) -> float:
+        training.step(
+            number, rank.begin_step(training, number), lambda _: self._settling.follow(training, number)
+        )
+        return _loss(training)
 
     def _require_complete(self, restored: Subject) -> None:
         if self._doubled:

@@ -46,10 +46,13 @@ def comparison(
         if trial.check.tolerance(name_of(dtype), setup.dtype).atol is not None:
             return plain
         share = min(1.0, max(overall, _LEAST_SHARE_OF_ATOL.get(dtype, 1.0)))
-        rounding = _ROUNDINGS.get(dtype, _WIDE_ROUNDINGS) * torch.finfo(dtype).eps * terms
-        return Bounds(plain.rtol, share * plain.atol + rounding + slack)
+        return Bounds(plain.rtol, share * plain.atol + rounding_of_sums(dtype, terms) + slack)
 
     return Comparison(bounds, other, nan_equals_nan)
+
+
+def rounding_of_sums(dtype: torch.dtype, terms: float) -> float:
+    return _ROUNDINGS.get(dtype, _WIDE_ROUNDINGS) * torch.finfo(dtype).eps * terms
 
 
 def add_tensors(

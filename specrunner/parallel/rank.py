@@ -99,18 +99,22 @@ class Rank:
         if kinds:
             self.meet("after wrapping the op", Step(0, state=state_of(training, kinds)))
         for number in range(1, self.steps + 1):
-            step = self._recorded_step(training, number, kinds)
+            step = self._recorded_step(training, number, kinds, witnesses)
             for witness in witnesses:
                 witness.watch(training, number)
             if kinds:
                 self.meet(f"after step {number}", step)
 
-    def _recorded_step(self, training: Training, number: int, kinds: frozenset[Kind]) -> Step:
+    def _recorded_step(
+        self, training: Training, number: int, kinds: frozenset[Kind], witnesses: Sequence[BaseWitness]
+    ) -> Step:
         step = Step(number)
 
         def keep(loss: float) -> None:
             found = gradients_of(training) if "gradients" in kinds else {}
             step.evaluations.append(Evaluation(loss, {name: each.clone() for name, each in found.items()}))
+            for witness in witnesses:
+                witness.watch_gradients(training, number)
 
         step.synchronised = training.step(number, self.begin_step(training, number), keep)
         if self.mode.sharded:

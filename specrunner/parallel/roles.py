@@ -31,6 +31,9 @@ class BaseWitness:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
 
+    def watch_gradients(self, training: Training, number: int) -> None:
+        """Called within a step of the shared training, once gradients are exchanged."""
+
     def watch(self, training: Training, number: int) -> None:
         """Called after each step of the shared training."""
 

@@ -32,6 +32,8 @@ class Mode:
         self.replica = Replica(subject)
         self.wrapper: nn.Module = self.replica
         self.notes: tuple[str, ...] = ()
+        self.settling_steps = 0
+        """For how many steps a fresh wrapper may add the ranks' gradients in another order than later."""
 
     def call(
         self,

@@ -26,6 +26,8 @@ class Ddp(Mode):
     def __init__(self, subject: Subject, seat: Seat, saved: Mapping[str, Any] | None = None) -> None:
         super().__init__(subject, seat)
         settings = self.settings
+        # DDP rearranges its buckets after one step, or two with a static graph. Two terms have one sum.
+        self.settling_steps = 2 if seat.world_size > 2 else 0
         self._ignored = set(getattr(subject.model, _IGNORED, ()))
         setattr(self.replica, _IGNORED, [f"model.{name}" for name in self._ignored])
         with _advice_on_sync_batchnorm(), op_code("DDP wrapper"), warnings.catch_warnings():

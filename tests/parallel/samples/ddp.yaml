@@ -18,6 +18,31 @@ tests:
     train: {optimizer: {optim.Adam: {lr: 0.05}}, steps: 25}
     checks: [same_as_single, {ranks_agree: {buffers: true}}, checkpoint]
 
+  - name: "passed: resuming while DDP rearranges its buckets"
+    matrix: {static: [false, true]}
+    op: [{nn.Linear: [6, 40]}, {nn.BatchNorm1d: [40]}, nn.Tanh, {nn.Linear: [40, 7]}]
+    inputs: {x: {shape: [13, 6]}}
+    dtype: float32
+    parallel: {mode: ddp, world_size: 3, sync_batchnorm: true, static_graph: $static}
+    train: {optimizer: {optim.Adam: {lr: 0.05}}, steps: 8}
+    checks: [checkpoint]
+
+  - name: "passed: resuming with gradients that are added in half precision"
+    op: [{nn.Linear: [6, 40]}, nn.Tanh, {nn.Linear: [40, 7]}]
+    inputs: {x: {shape: [24, 6]}}
+    parallel:
+      mode: ddp
+      world_size: 3
+      comm_hook: torch.distributed.algorithms.ddp_comm_hooks.default_hooks.fp16_compress_hook
+    checks: [checkpoint]
+
+  - name: "failed: unsaved state that only the backward uses, while DDP rearranges its buckets"
+    description: "after resuming from step 1, the parameter; does not hold `calls`"
+    op: nets.CountingInBackward
+    parallel: {mode: ddp, world_size: 3}
+    train: {steps: 2}
+    checks: [checkpoint]
+
   - name: "passed: large numbers in float32"
     op: {nn.Linear: [6, 40]}
     inputs: {x: {shape: [301, 6], std: 300}}

@@ -160,6 +160,17 @@ class Counting(Net):
         return super().forward(x) / self.calls
 
 
+class CountingInBackward(Net):
+    """Bug: a plain attribute scales the gradients by a thousandth, and no loss shows it at once."""
+
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        output = super().forward(x)
+        return output + 1e-3 * self.calls * (output - output.detach())
+
+
 class LateBug(Counting):
     """Bug: from its seventh call on, it centres each slice a little."""
 
