@@ -53,6 +53,7 @@ class Witness(BaseWitness):
 
     def watch(self, training: Training, number: int) -> None:
         self._losses[number] = _loss(training)
+        self._settling.after_step(training, number)
         if number == self._midway:
             self._attributes = {name: each.clone() for name, each in _attributes(training).items()}
             try:
@@ -94,6 +95,7 @@ class Witness(BaseWitness):
         return verdict
 
     def _resumed_step(self, rank: Rank, training: Training, number: int) -> float:
+        self._settling.after_step(training, number - 1)
         training.step(
             number, rank.begin_step(training, number), lambda _: self._settling.follow(training, number)
         )

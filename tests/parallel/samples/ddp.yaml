@@ -43,6 +43,16 @@ tests:
     train: {steps: 2}
     checks: [checkpoint]
 
+  - name: "failed: unsaved state that matters no more than a half-precision exchange rounds"
+    description: "after resuming from step 1, the parameter; does not hold `calls`"
+    op: nets.CountingInBackward
+    parallel:
+      mode: ddp
+      world_size: 3
+      comm_hook: torch.distributed.algorithms.ddp_comm_hooks.default_hooks.fp16_compress_hook
+    train: {steps: 2}
+    checks: [checkpoint]
+
   - name: "passed: large numbers in float32"
     op: {nn.Linear: [6, 40]}
     inputs: {x: {shape: [301, 6], std: 300}}
