@@ -17,8 +17,8 @@ from pathlib import Path
 import specrunner
 from specrunner.authoring import files
 from specrunner.authoring.drafts import Draft
-from specrunner.authoring.errands import errand_runner
 from specrunner.authoring.new import Request
+from specrunner.execute.worker_calls import worker_caller
 
 
 def op_lists() -> dict[str, list[str]]:
@@ -30,7 +30,7 @@ def op_lists() -> dict[str, list[str]]:
 def score(label: str, ops: list[str], folder: Path) -> None:
     drafts: dict[Path, Draft] = {}
     seconds, problems = [], {}
-    with errand_runner() as runner:
+    with worker_caller() as runner:
         for op in ops:
             request, started = Request.of(op, folder / f"{op}.yaml"), time.monotonic()
             try:

@@ -14,32 +14,31 @@ from specrunner.version import __version__
 if TYPE_CHECKING:
     from specrunner.api import Runner as Runner
     from specrunner.api import run as run
-    from specrunner.checks.trial import Trial as Trial
+    from specrunner.core.cases import Plan as Plan
+    from specrunner.core.checks import Manifest as Manifest
+    from specrunner.core.diagnostics import UsageError as UsageError
+    from specrunner.core.results import CaseFinished as CaseFinished
+    from specrunner.core.results import Result as Result
+    from specrunner.core.results import Run as Run
+    from specrunner.core.results import RunFinished as RunFinished
+    from specrunner.core.results import RunStarted as RunStarted
+    from specrunner.core.results import Status as Status
+    from specrunner.core.results import Verdict as Verdict
     from specrunner.gradients import gradcheck as gradcheck
     from specrunner.gradients import gradgradcheck as gradgradcheck
     from specrunner.loading import load as load
-    from specrunner.model.cases import Plan as Plan
-    from specrunner.model.diagnostics import UsageError as UsageError
-    from specrunner.model.events import CaseFinished as CaseFinished
-    from specrunner.model.events import RunFinished as RunFinished
-    from specrunner.model.events import RunStarted as RunStarted
-    from specrunner.model.manifests import Manifest as Manifest
-    from specrunner.model.results import Result as Result
-    from specrunner.model.results import Run as Run
-    from specrunner.model.results import Status as Status
-    from specrunner.model.results import Verdict as Verdict
     from specrunner.report.json_results import read_run as read_run
+    from specrunner.runtime.trial import Trial as Trial
 
 _NAMES_BY_MODULE = {
     "api": ("Runner", "run"),
-    "checks.trial": ("Trial",),
+    "runtime.trial": ("Trial",),
     "gradients": ("gradcheck", "gradgradcheck"),
     "loading": ("load",),
-    "model.cases": ("Plan",),
-    "model.diagnostics": ("UsageError",),
-    "model.events": ("CaseFinished", "RunFinished", "RunStarted"),
-    "model.manifests": ("Manifest",),
-    "model.results": ("Result", "Run", "Status", "Verdict"),
+    "core.cases": ("Plan",),
+    "core.diagnostics": ("UsageError",),
+    "core.checks": ("Manifest",),
+    "core.results": ("CaseFinished", "RunFinished", "RunStarted", "Result", "Run", "Status", "Verdict"),
     "report.json_results": ("read_run",),
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

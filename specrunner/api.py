@@ -9,15 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, TypeVar
 
+from specrunner.core.cases import Plan
+from specrunner.core.results import Run, Subscriber
 from specrunner.execute.engine import Engine
 from specrunner.execute.local import LocalEngine
 from specrunner.execute.options import EngineOptions
 from specrunner.execute.session import Session
 from specrunner.execute.torchrun.launch import Launch
 from specrunner.loading import StrPath, load
-from specrunner.model.cases import Plan
-from specrunner.model.events import Subscriber
-from specrunner.model.results import Run
 
 T = TypeVar("T")
 

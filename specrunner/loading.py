@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from specrunner.model.cases import Plan, Selection
+from specrunner.core.cases import Plan, Selection
 
 DEFAULT_TARGET = "specs"
 StrPath: TypeAlias = str | os.PathLike[str]

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from specrunner.api import Runner
+from specrunner.core.cases import Case, Job, Plan
+from specrunner.core.results import KNOWN_FAILURE, Result, Status
 from specrunner.loading import load
-from specrunner.model.cases import Case, Job, Plan
-from specrunner.model.results import KNOWN_FAILURE, Result, Status
 from specrunner.report.diagnostics import format_diagnostic
 from specrunner.report.text import printable
 from specrunner.report.wording import failure_body

@@ -12,9 +12,9 @@ from typing import TypeAlias
 
 import watchfiles
 
-from specrunner.model.cases import Plan
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import Result, Run
+from specrunner.core.cases import Plan
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Result, Run
 from specrunner.plan.dependencies import SOURCE_SUFFIXES, files_by_spec, normal
 
 Stamps: TypeAlias = dict[Path, tuple[int, int] | None]

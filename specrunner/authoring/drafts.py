@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from specrunner.authoring.spelling import spelled, text
-from specrunner.model.results import Verdict
-from specrunner.model.values import Value
+from specrunner.core.results import Verdict
+from specrunner.core.values import Value
 from specrunner.report.text import one_line, shorten
 
 BLANK = "$FILL_IN"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.diagnostics import UsageError
 
 SCHEMA_FILE = Path("schema", "spec.schema.json")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from specrunner.model.values import Formula, Value
+from specrunner.core.values import Formula, Value
 
 
 def with_variables(formula: Formula, expression: Callable[[str, Value], ast.expr]) -> str:

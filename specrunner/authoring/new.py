@@ -11,11 +11,11 @@ from pathlib import Path
 
 from specrunner.authoring import files
 from specrunner.authoring.drafts import Draft, spec_text
-from specrunner.authoring.errands import Errand
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.setups import Setup
+from specrunner.core.values import Name, Value
+from specrunner.execute.worker_calls import WorkerCall
 from specrunner.loading import DEFAULT_TARGET, load
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.setups import Setup
-from specrunner.model.values import Name, Value
 from specrunner.spec.formulas import DOTTED
 from specrunner.spec.wording import quoted
 
@@ -51,11 +51,11 @@ class Request:
     def folder(self) -> Path:
         return self.output.absolute().parent
 
-    def errand(self, answers: Mapping[str, Value], call_seconds: float = CALL_SECONDS) -> Errand:
+    def errand(self, answers: Mapping[str, Value], call_seconds: float = CALL_SECONDS) -> WorkerCall:
         folders = (self.folder, self.source_folder, Path.cwd())
         import_paths = tuple(dict.fromkeys(str(folder) for folder in folders if folder))
         base = Setup(Name(self.dotted), str(self.folder), import_paths, timeout=call_seconds)
-        return Errand("specrunner.authoring.worker.drafting:draft", (base, answers), import_paths, {})
+        return WorkerCall("specrunner.authoring.worker.drafting:draft", (base, answers), import_paths, {})
 
     def text(self, draft: Draft) -> str:
         header = [files.editor_line(self.folder)] if files.SCHEMA_FILE.is_file() else []
@@ -67,7 +67,10 @@ class Request:
 
 
 def with_answers(
-    request: Request, run: Callable[[Errand], Draft], draft: Draft, ask: Callable[[Draft], dict[str, Value]]
+    request: Request,
+    run: Callable[[WorkerCall], Draft],
+    draft: Draft,
+    ask: Callable[[Draft], dict[str, Value]],
 ) -> Draft:
     """Searches again with the values that `ask` returns, until a call works or it returns none."""
     answers: dict[str, Value] = {}

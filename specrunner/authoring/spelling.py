@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from specrunner.model.values import (
+from specrunner.core.values import (
     Call,
     Computed,
     DeviceName,

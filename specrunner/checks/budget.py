@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -10,18 +11,18 @@ from typing import Any
 
 import torch
 
-from specrunner.build.errors import BuildError, op_code
-from specrunner.build.subject import Subject
-from specrunner.checks.backward import differentiable_outputs, random_gradients
-from specrunner.checks.costs import Costs, Reading, peak_memory, stopwatch, time_in_turns
-from specrunner.checks.references import as_reference, build_reference, with_op
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import failed, passed
-from specrunner.model.results import Status, Verdict
-from specrunner.model.setups import RANK_PROCESS_MODES, Setup
-from specrunner.parallel.metering import MeteredSteps
-from specrunner.parallel.rank import Rank
-from specrunner.parallel.roles import BaseJudge, BaseWitness
+from specrunner.core.modes import RANK_PROCESS_MODES
+from specrunner.core.results import Status, Verdict, failed, passed
+from specrunner.core.setups import Setup
+from specrunner.runtime.backward import differentiable_outputs, random_gradients
+from specrunner.runtime.errors import BuildError, op_code
+from specrunner.runtime.meters import Costs, Reading, peak_memory, stopwatch, time_in_turns
+from specrunner.runtime.references import as_reference, build_reference, with_op
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.trial import Trial
+from specrunner.training.evaluation import BaseEvaluator
+from specrunner.training.loop import Training
+from specrunner.training.rank import Rank, RankRecorder
 
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
 _SIZE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
@@ -44,7 +45,7 @@ def check(trial: Trial) -> Verdict:
     return judge_costs(settings, Costs(times[0], peak, *times[1:]))
 
 
-class Witness(BaseWitness):
+class Recorder(RankRecorder):
     shares_training = False
 
     def report(self, rank: Rank) -> Costs:
@@ -70,7 +71,7 @@ class Witness(BaseWitness):
         return MeteredSteps(rank, training, backward=self.trial.settings.get("backward", True))
 
 
-class Judge(BaseJudge):
+class Evaluator(BaseEvaluator):
     def verdict(self, findings: Sequence[Any]) -> Verdict:
         """That of the costliest rank."""
         has_ranks = self.trial.setup.mode in RANK_PROCESS_MODES
@@ -165,3 +166,46 @@ def _spread(costs: Costs) -> list[str]:
 def _in_units(amount: float, units: tuple[tuple[float, str], ...]) -> str:
     size, unit = next((pair for pair in units if amount >= pair[0]), units[-1])
     return f"{amount / size:.4g} {unit}"
+
+
+_WARM_UP_STEPS = 3
+"""DDP lays its buckets out anew in its second step."""
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 50
+_SECONDS_TO_MEASURE = 0.25
+
+
+class MeteredSteps:
+    """Trains on one batch, with all that is ours done before the meter starts."""
+
+    def __init__(self, rank: Rank, training: Training, *, backward: bool) -> None:
+        self._rank = rank
+        self._training = training
+        self._backward = backward
+        self._batch = training.batch(1)
+        self._numbers = itertools.count(1)
+        self._warm_seconds = [self.seconds() for _ in range(_WARM_UP_STEPS)][-1]
+
+    def rounds(self) -> int:
+        """How often to time a step. All ranks must choose the same number."""
+        context = self._rank.context
+        self._rank.meet("after the warm-up")
+        seconds = (
+            float(context.total(torch.tensor(self._warm_seconds, device=context.device))) / context.world_size
+        )
+        return max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(_SECONDS_TO_MEASURE / seconds)))
+
+    def seconds(self) -> float:
+        return self.metered(stopwatch)
+
+    def metered(self, meter: Callable[[Iterable[torch.device]], AbstractContextManager[Reading]]) -> float:
+        training, number = self._training, next(self._numbers)
+        training.forget_gradients()
+        training.output = None
+        slices = self._rank.begin_step(training, number, self._batch)
+        with meter(self._rank.context.devices) as reading:
+            if self._backward:
+                training.step(number, slices)
+            else:
+                for part in slices:
+                    training.predict(part)
+        return reading.value

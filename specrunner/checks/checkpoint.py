@@ -10,21 +10,19 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from specrunner.build.errors import BuildError, OpRaised, listed
-from specrunner.build.subject import Subject
-from specrunner.checks.comparison import Comparison
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import failed
-from specrunner.model.results import Verdict
-from specrunner.model.setups import Train
-from specrunner.parallel import checkpoints
-from specrunner.parallel.closeness import comparison, distance
-from specrunner.parallel.failures import Stopped
-from specrunner.parallel.rank import Rank, state_of
-from specrunner.parallel.records import Kind, Named
-from specrunner.parallel.roles import BaseWitness
-from specrunner.parallel.settling import Settling
-from specrunner.parallel.training import Training
+from specrunner.core.results import Verdict, failed
+from specrunner.core.setups import Train
+from specrunner.core.wording import listed
+from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.errors import BuildError, OpRaised, Stopped
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.trial import Trial
+from specrunner.training import checkpoints
+from specrunner.training.checkpoints import ReductionOrder
+from specrunner.training.comparison import comparison, distance
+from specrunner.training.loop import Training
+from specrunner.training.rank import Rank, RankRecorder, state_of
+from specrunner.training.records import Kind, Named
 
 _SUBJECTS: dict[Kind, str] = {
     "parameters": "the parameter {}",
@@ -36,7 +34,7 @@ _ADVICE = (
 )
 
 
-class Witness(BaseWitness):
+class Recorder(RankRecorder):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self._steps = (trial.setup.train or Train()).steps
@@ -46,14 +44,14 @@ class Witness(BaseWitness):
         self._losses: dict[int, float] = {}
         self._doubled: list[str] = []
         self._attributes: Named = {}
-        self._settling = Settling(self._midway)
+        self._order = ReductionOrder(self._midway)
 
     def watch_gradients(self, training: Training, number: int) -> None:
-        self._settling.keep(training, number)
+        self._order.keep(training, number)
 
     def watch(self, training: Training, number: int) -> None:
         self._losses[number] = _loss(training)
-        self._settling.after_step(training, number)
+        self._order.after_step(training, number)
         if number == self._midway:
             self._attributes = {name: each.clone() for name, each in _attributes(training).items()}
             try:
@@ -95,9 +93,9 @@ class Witness(BaseWitness):
         return verdict
 
     def _resumed_step(self, rank: Rank, training: Training, number: int) -> float:
-        self._settling.after_step(training, number - 1)
+        self._order.after_step(training, number - 1)
         training.step(
-            number, rank.begin_step(training, number), lambda _: self._settling.follow(training, number)
+            number, rank.begin_step(training, number), lambda _: self._order.follow(training, number)
         )
         return _loss(training)
 

@@ -9,13 +9,14 @@ from typing import Any
 from torch import Tensor
 
 from specrunner import gradients
-from specrunner.build.errors import BuildError, OpRaised, blame, suggestion
-from specrunner.build.nested import tensors_in
-from specrunner.build.seeds import derived_seed
-from specrunner.build.subject import Subject
-from specrunner.checks.trial import Trial
-from specrunner.model.results import Status, Verdict
-from specrunner.parallel.modes.data_parallel import through_replicas
+from specrunner.core.results import Status, Verdict
+from specrunner.core.wording import suggestion
+from specrunner.runtime.errors import BuildError, OpRaised, blame
+from specrunner.runtime.nested import tensors_in
+from specrunner.runtime.seeds import derived_seed
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.trial import Trial
+from specrunner.training.modes.data_parallel import through_replicas
 
 _ENDINGS = {
     "passed": (Status.PASSED, ""),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from specrunner import gradients
 from specrunner.checks.gradcheck import examine
-from specrunner.checks.trial import Trial
-from specrunner.model.results import Verdict
+from specrunner.core.results import Verdict
+from specrunner.runtime.trial import Trial
 
 
 def check(trial: Trial) -> Verdict:

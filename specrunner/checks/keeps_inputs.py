@@ -8,14 +8,12 @@ from typing import Any
 
 from torch import Tensor
 
-from specrunner.build.errors import BuildError
-from specrunner.build.nested import leaves
-from specrunner.checks.backward import differentiable_outputs, random_gradients, send_back
-from specrunner.checks.comparison import Comparison
-from specrunner.checks.observations import frozen
-from specrunner.checks.tolerances import written_bounds
-from specrunner.checks.trial import Trial
-from specrunner.model.results import Verdict
+from specrunner.core.results import Verdict
+from specrunner.runtime.backward import differentiable_outputs, frozen, random_gradients, send_back
+from specrunner.runtime.comparison import Comparison, written_bounds
+from specrunner.runtime.errors import BuildError
+from specrunner.runtime.nested import leaves
+from specrunner.runtime.trial import Trial
 
 
 def check(trial: Trial) -> Verdict:

@@ -8,17 +8,16 @@ from typing import Any
 
 import torch
 
-from specrunner.build.dtypes import dtype_named, is_inexact
-from specrunner.checks.tolerances import written_bounds
-from specrunner.checks.verdicts import failed, passed
-from specrunner.model.results import Verdict
-from specrunner.parallel.rank import Rank
-from specrunner.parallel.roles import BaseJudge, BaseWitness
+from specrunner.core.results import Verdict, failed, passed
+from specrunner.runtime.comparison import written_bounds
+from specrunner.runtime.tensors import dtype_named, is_inexact
+from specrunner.training.evaluation import BaseEvaluator
+from specrunner.training.rank import Rank, RankRecorder
 
 _ROUNDINGS = 2
 
 
-class Witness(BaseWitness):
+class Recorder(RankRecorder):
     shares_training = False
 
     def report(self, rank: Rank) -> list[float]:
@@ -36,7 +35,7 @@ class Witness(BaseWitness):
         return [*losses, training.find_gradients(training.slices(batch))]
 
 
-class Judge(BaseJudge):
+class Evaluator(BaseEvaluator):
     def verdict(self, findings: Sequence[Any]) -> Verdict:
         losses = [sum(ranks) / len(ranks) for ranks in zip(*findings, strict=True)]
         first, last, steps = losses[0], losses[-1], len(losses) - 1

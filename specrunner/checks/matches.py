@@ -11,22 +11,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from specrunner.build.dtypes import dtype_named, is_inexact, name_of
-from specrunner.build.errors import BuildError, OpRaised
-from specrunner.build.layouts import SPARSE_LAYOUTS
-from specrunner.build.nested import tensors_in
-from specrunner.build.subject import Subject
-from specrunner.build.tensors import is_present
-from specrunner.checks.comparison import Comparison
-from specrunner.checks.observations import Observation, compare_gradients, has_written_nan, observe
-from specrunner.checks.pairing import in_layout, rearranged, share_arguments, share_weights
-from specrunner.checks.references import as_reference, build_reference, with_op
-from specrunner.checks.tolerances import Bounds, bounds_for, least_precise
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import skipped
-from specrunner.model.results import Verdict
-from specrunner.model.setups import Setup
-from specrunner.model.values import Formula
+from specrunner.core.results import Verdict, skipped
+from specrunner.core.setups import Setup
+from specrunner.core.tolerances import Bounds
+from specrunner.core.values import Formula
+from specrunner.runtime.backward import Observation, compare_gradients, has_written_nan, observe
+from specrunner.runtime.comparison import Comparison, bounds_for, least_precise
+from specrunner.runtime.errors import BuildError, OpRaised
+from specrunner.runtime.inputs import is_present
+from specrunner.runtime.nested import tensors_in
+from specrunner.runtime.references import (
+    as_reference,
+    build_reference,
+    in_layout,
+    rearranged,
+    share_arguments,
+    share_weights,
+    with_op,
+)
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import SPARSE_LAYOUTS, dtype_named, is_inexact, name_of
+from specrunner.runtime.trial import Trial
 
 _VARIATIONS = ("compile", "device", "dtype", "layout", "options")
 
@@ -145,7 +150,7 @@ def _observe_reference(
     if "compile" not in settings:
         return observe(reference, reference.forward(), backward=backward, adapt=adapt)
     # Importing the compiler takes seconds.
-    from specrunner.checks.compiling import compiled_forward, fresh_compiler
+    from specrunner.runtime.compiling import compiled_forward, fresh_compiler
 
     with fresh_compiler():
         output = compiled_forward(reference, settings["compile"])

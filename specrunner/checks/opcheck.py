@@ -8,15 +8,14 @@ import torch
 from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload, OpOverloadPacket
 
-from specrunner.build.dtypes import dtype_named
-from specrunner.build.errors import BuildError, describe, op_code
-from specrunner.build.nested import map_tensors
-from specrunner.build.subject import Subject
-from specrunner.checks.tolerances import bounds_for
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import failed, is_out_of_memory, passed
-from specrunner.model.checks import Tolerance
-from specrunner.model.results import Verdict
+from specrunner.core.results import Verdict, failed, passed
+from specrunner.core.tolerances import Tolerance
+from specrunner.runtime.comparison import bounds_for
+from specrunner.runtime.errors import BuildError, describe, is_out_of_memory, op_code
+from specrunner.runtime.nested import map_tensors
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import dtype_named
+from specrunner.runtime.trial import Trial
 
 _FAULTS = {
     "test_schema": "schema does not say truly which inputs it changes or returns",

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from specrunner.build.errors import BuildError, listed
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import failed, passed, skipped
-from specrunner.model.results import Verdict
-from specrunner.parallel.rank import Rank
-from specrunner.parallel.replicas import plain_attributes
-from specrunner.parallel.roles import BaseJudge, BaseWitness
+from specrunner.core.results import Verdict, failed, passed, skipped
+from specrunner.core.wording import listed
+from specrunner.runtime.errors import BuildError
+from specrunner.runtime.trial import Trial
+from specrunner.training.evaluation import BaseEvaluator
+from specrunner.training.modes.base import plain_attributes
+from specrunner.training.rank import Rank, RankRecorder
 
 Strays = dict[str, str]
 """The device of each tensor that is on the wrong one."""
@@ -24,7 +24,7 @@ Finding = tuple[str, str, Strays]
 """A replica's host, its device and its strays."""
 
 
-class Witness(BaseWitness):
+class Recorder(RankRecorder):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.shares_training = trial.device.type != "cpu"
@@ -34,11 +34,11 @@ class Witness(BaseWitness):
             return [("", "cpu", {})]
         if not isinstance(rank.shared.subject.model, nn.Module):
             raise BuildError("`placement` has nothing to check, since the op is not a module.")
-        replicas = zip(rank.seat.devices, rank.shared.mode.replicas(), strict=False)
+        replicas = zip(rank.context.devices, rank.shared.mode.replicas(), strict=False)
         return [(socket.gethostname(), str(device), strays(replica, device)) for device, replica in replicas]
 
 
-class Judge(BaseJudge):
+class Evaluator(BaseEvaluator):
     def verdict(self, findings: Sequence[Any]) -> Verdict:
         replicas: list[Finding] = list(itertools.chain(*findings))
         places = {(host, device) for host, device, _ in replicas}

@@ -5,14 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from specrunner.build.errors import BuildError, OpRaised, describe, message_of, stack, suggestion
-from specrunner.checks.backward import random_backward
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import failed, is_out_of_memory, passed
-from specrunner.model.results import Status, Verdict
-from specrunner.model.trainings import Failure
-from specrunner.parallel.failures import type_names
-from specrunner.parallel.roles import BaseJudge
+from specrunner.core.findings import Raised
+from specrunner.core.results import Status, Verdict, failed, passed
+from specrunner.core.training import Failure
+from specrunner.core.wording import suggestion
+from specrunner.runtime.backward import random_backward
+from specrunner.runtime.errors import (
+    BuildError,
+    OpRaised,
+    describe,
+    is_out_of_memory,
+    message_of,
+    stack,
+    type_names,
+)
+from specrunner.runtime.trial import Trial
+from specrunner.training.evaluation import BaseEvaluator
 
 
 def check(trial: Trial) -> Verdict:
@@ -25,7 +33,8 @@ def check(trial: Trial) -> Verdict:
         if is_out_of_memory(error) and not (expected and _is_about_memory(trial.settings)):
             raise
         if expected:
-            return passed(f"The {raised.stage} raised {describe(error)}")
+            found = Raised(raised.stage, describe(error))
+            return passed(found.headline(), finding=found)
         _refuse_misspelt_type(trial.settings)
         headline = f"Expected {expectation(trial.settings)}, but the {raised.stage} raised {describe(error)}"
         return failed(headline, *stack(error), kind="WrongException")
@@ -33,14 +42,14 @@ def check(trial: Trial) -> Verdict:
     return _nothing_raised(trial.settings)
 
 
-class Judge(BaseJudge):
+class Evaluator(BaseEvaluator):
     def verdict(self, findings: Sequence[Any]) -> Verdict:
         return _nothing_raised(self.trial.settings)
 
     def verdict_on(self, failure: Failure) -> Verdict:
         settings, verdict = self.trial.settings, failure.verdict
         if failure.type_names and is_expected(settings, failure.type_names, failure.message):
-            return passed(verdict.headline)
+            return passed(verdict.headline, finding=verdict.finding)
         if not failure.type_names or verdict.status is not Status.FAILED:
             return verdict
         headline = f"Expected {expectation(settings)}. {verdict.headline}"

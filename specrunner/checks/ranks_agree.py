@@ -7,17 +7,15 @@ from typing import Any
 
 import torch
 
-from specrunner.build.dtypes import is_inexact
-from specrunner.checks.comparison import Comparison
-from specrunner.checks.entries import not_finite
-from specrunner.checks.tolerances import Bounds, least_precise, written_bounds
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import failed, passed
-from specrunner.model.results import Verdict
-from specrunner.parallel.failures import placed
-from specrunner.parallel.modes import mode_named
-from specrunner.parallel.records import Kind, Step
-from specrunner.parallel.roles import BaseJudge, BaseWitness, on_rank
+from specrunner.core.results import Verdict, failed, passed
+from specrunner.core.tolerances import Bounds
+from specrunner.runtime.comparison import Comparison, least_precise, written_bounds
+from specrunner.runtime.tensors import is_inexact, not_finite
+from specrunner.runtime.trial import Trial
+from specrunner.training.evaluation import BaseEvaluator
+from specrunner.training.modes import mode_named
+from specrunner.training.rank import RankRecorder, on_rank, placed
+from specrunner.training.records import Kind, Step
 
 _SUBJECTS: dict[Kind, str] = {
     "parameters": "The parameter {}",
@@ -30,13 +28,13 @@ _STATE_FROM_A_SLICE = (
 )
 
 
-class Witness(BaseWitness):
+class Recorder(RankRecorder):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.records = frozenset(_kinds(trial))
 
 
-class Judge(BaseJudge):
+class Evaluator(BaseEvaluator):
     _verdict: Verdict | None = None
 
     def see(self, ranks: Sequence[Step]) -> None:

@@ -8,12 +8,11 @@ import random
 import numpy as np
 import torch
 
-from specrunner.build.subject import Subject
-from specrunner.checks.comparison import Comparison
-from specrunner.checks.observations import Observation, compare_gradients, frozen, has_written_nan, observe
-from specrunner.checks.tolerances import written_bounds
-from specrunner.checks.trial import Trial
-from specrunner.model.results import Verdict
+from specrunner.core.results import Verdict
+from specrunner.runtime.backward import Observation, compare_gradients, frozen, has_written_nan, observe
+from specrunner.runtime.comparison import Comparison, written_bounds
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.trial import Trial
 
 # Two runs of an op that drops a layer one time in five will mostly agree, by chance.
 _RERUNS_OF_A_RANDOM_OP = 30

@@ -12,18 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from specrunner.build.dtypes import is_inexact
-from specrunner.build.errors import BuildError
-from specrunner.build.nested import leaves, tensors_in
-from specrunner.checks.backward import random_backward
-from specrunner.checks.entries import not_finite
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import failed, passed
-from specrunner.model.results import Verdict
-from specrunner.parallel.failures import placed
-from specrunner.parallel.rank import Rank, gradients_of, state_of
-from specrunner.parallel.roles import BaseWitness
-from specrunner.parallel.training import Training
+from specrunner.core.results import Verdict, failed, passed
+from specrunner.runtime.backward import random_backward
+from specrunner.runtime.errors import BuildError
+from specrunner.runtime.nested import leaves, tensors_in
+from specrunner.runtime.tensors import is_inexact, not_finite
+from specrunner.runtime.trial import Trial
+from specrunner.training.loop import Training
+from specrunner.training.rank import Rank, RankRecorder, gradients_of, placed, state_of
 
 _GRADIENT = "The gradient for `{}`"
 _PLAIN = (Tensor, Number, np.ndarray, np.generic, str, bytes, Enum, torch.dtype, torch.device)
@@ -65,7 +61,7 @@ def _is_opaque(value: Any) -> bool:
     return not (value is None or isinstance(value, _PLAIN))
 
 
-class Witness(BaseWitness):
+class Recorder(RankRecorder):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.shares_training = trial.settings.get("backward", True)

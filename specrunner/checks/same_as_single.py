@@ -8,22 +8,28 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from specrunner.build.errors import BuildError, OpRaised, describe, stack
-from specrunner.build.nested import tensors_in
-from specrunner.checks.entries import not_finite
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import errored, is_out_of_memory, passed
-from specrunner.model.results import Verdict
-from specrunner.parallel import causes
-from specrunner.parallel.closeness import common_factor, distance, largest
-from specrunner.parallel.differences import Difference, Yardstick, distinct, identity, mean_loss
-from specrunner.parallel.failures import placed
-from specrunner.parallel.rank import parts_of_batch, state_of
-from specrunner.parallel.records import Evaluation, Kind, Named, Step
-from specrunner.parallel.roles import BaseJudge, BaseWitness, on_rank
-from specrunner.parallel.sensitivity import Slack
-from specrunner.parallel.single_run import NO_PROCESS_GROUP, SingleRun
-from specrunner.parallel.sync_batchnorm import batch_norms_in_use
+from specrunner.core.results import Verdict, errored, passed
+from specrunner.runtime.errors import BuildError, OpRaised, describe, is_out_of_memory, stack
+from specrunner.runtime.nested import tensors_in
+from specrunner.runtime.tensors import not_finite
+from specrunner.runtime.trial import Trial
+from specrunner.training import causes
+from specrunner.training.comparison import (
+    Difference,
+    Slack,
+    StepComparison,
+    common_factor,
+    distance,
+    distinct,
+    identity,
+    largest,
+    mean_loss,
+)
+from specrunner.training.evaluation import BaseEvaluator
+from specrunner.training.rank import RankRecorder, on_rank, parts_of_batch, placed, state_of
+from specrunner.training.records import Kind, LossAndGradients, Named, Step
+from specrunner.training.single_run import NO_PROCESS_GROUP, SingleRun
+from specrunner.training.sync_batchnorm import batch_norms_in_use
 
 _STATE: dict[Kind, str] = {"parameters": "parameter", "buffers": "buffer"}
 _ROUNDING = (
@@ -32,16 +38,16 @@ _ROUNDING = (
 )
 
 
-class Witness(BaseWitness):
+class Recorder(RankRecorder):
     records = frozenset({"gradients", "parameters", "buffers", "attributes"})
 
 
-class Judge(BaseJudge):
+class Evaluator(BaseEvaluator):
     _single: SingleRun
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
-        self._yardstick = Yardstick(trial)
+        self._yardstick = StepComparison(trial)
         self._clues = causes.Clues()
         self._differences: list[Difference] = []
         """Those of the first comparison that found any."""
@@ -66,7 +72,7 @@ class Judge(BaseJudge):
             self._verdict = self._explained(ranks[0].number)
 
     def verdict(self, findings: Sequence[Any]) -> Verdict:
-        if not self._verdict and not self._saw_gradient and self._single.players[0].updater:
+        if not self._verdict and not self._saw_gradient and self._single.trainings[0].updater:
             return errored(
                 "Every gradient is zero at every step, so nothing was trained or compared.",
                 "Write a `loss` that depends on the parameters.",
@@ -88,8 +94,10 @@ class Judge(BaseJudge):
         ]
         self._clues.unshared_buffers = _differing(ranks, "buffers")
 
-    def _compare_evaluation(self, ranks: Sequence[Step], player: int, turn: int, own: Evaluation) -> Named:
-        numbers = self._single.ranks_of(player, len(ranks))
+    def _compare_evaluation(
+        self, ranks: Sequence[Step], replica: int, turn: int, own: LossAndGradients
+    ) -> Named:
+        numbers = self._single.ranks_of(replica, len(ranks))
         if any(turn >= len(ranks[rank].evaluations) for rank in numbers):
             return {}
         theirs = {rank: ranks[rank].evaluations[turn] for rank in numbers}
@@ -112,8 +120,8 @@ class Judge(BaseJudge):
 
     def _compare_state(self, ranks: Sequence[Step]) -> None:
         for kind, word in _STATE.items():
-            for index, player in enumerate(self._single.players):
-                own = state_of(player, frozenset({kind}))[kind]
+            for index, replica in enumerate(self._single.trainings):
+                own = state_of(replica, frozenset({kind}))[kind]
                 theirs = {rank: ranks[rank].state[kind] for rank in self._single.ranks_of(index, len(ranks))}
                 if kind == "parameters" and ranks[0].number:
                     self._note_distances(theirs, own)
@@ -139,14 +147,14 @@ class Judge(BaseJudge):
         first, *others = (placed(each.verdict, where(each.rank).lstrip(", ")) for each in self._differences)
         if self._single.drew_random_numbers:
             return errored(causes.random_op(setup), first.headline, kind="RandomOp")
-        player = self._single.players[0]
-        self._clues.batch_norms = batch_norms_in_use(player.subject)
+        replica = self._single.trainings[0]
+        self._clues.batch_norms = batch_norms_in_use(replica.subject)
         self._clues.single_numbers = [
-            name for name, t in tensors_in(player.output, "output").items() if not t.dim()
+            name for name, t in tensors_in(replica.output, "output").items() if not t.dim()
         ]
         cause, *advice = causes.cause(setup, self._differences[0].kind, number, self._clues)
-        doubts = self._single.batch.doubts(parts_of_batch(setup))
-        details = (*doubts, *advice, *first.details, *(other.headline for other in others))
+        hints = self._single.batch.hints(parts_of_batch(setup))
+        details = (*hints, *advice, *first.details, *(other.headline for other in others))
         return dataclasses.replace(first, headline=f"{first.headline} {cause}".strip(), details=details)
 
 

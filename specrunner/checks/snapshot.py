@@ -12,20 +12,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from specrunner.build.dtypes import name_of
-from specrunner.build.errors import BuildError, listed
-from specrunner.build.nested import leaves
-from specrunner.build.subject import Subject
-from specrunner.checks import snapshot_files
-from specrunner.checks.comparison import Comparison
-from specrunner.checks.entries import as_entries
-from specrunner.checks.fingerprints import changed, fingerprints
-from specrunner.checks.observations import compare_gradients, has_written_nan, observe
-from specrunner.checks.snapshot_files import Snapshot, Unreadable
-from specrunner.checks.tolerances import bounds_for
-from specrunner.checks.trial import Trial
-from specrunner.checks.verdicts import errored, passed
-from specrunner.model.results import Status, Verdict
+from specrunner.core.results import Status, Verdict, errored, passed
+from specrunner.core.wording import listed
+from specrunner.runtime import snapshots
+from specrunner.runtime.backward import compare_gradients, has_written_nan, observe
+from specrunner.runtime.comparison import Comparison, bounds_for
+from specrunner.runtime.errors import BuildError
+from specrunner.runtime.nested import leaves
+from specrunner.runtime.snapshots import Snapshot, Unreadable, changed, fingerprints
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import as_entries, name_of
+from specrunner.runtime.trial import Trial
 
 _GRADIENT = "grad."
 _UPDATE = "`specrunner run --update-snapshots`"
@@ -35,7 +32,7 @@ def check(trial: Trial) -> Verdict:
     # A snapshot is of certain inputs, so `--seed` must not draw others.
     subject = trial.subject(seed=trial.setup.seed - trial.setup.run_seed)
     now, left_out = _take(trial, subject)
-    path = snapshot_files.path_of(trial.setup.folder, trial.case.info, trial.draw)
+    path = snapshots.path_of(trial.setup.folder, trial.case.info, trial.draw)
     case = _Case(trial, now, path, has_written_nan(subject))
     # The snapshot of a known failure holds the right output, which the wrong one must not replace.
     verdict = case.update() if trial.update_snapshots and trial.case.known_failure is None else case.compare()
@@ -60,7 +57,7 @@ def _take(trial: Trial, subject: Subject) -> tuple[Snapshot, list[str]]:
             results[name] = str(leaf)
         else:
             left_out.append(f"`{name}` is a {type(leaf).__name__}, which a snapshot cannot hold.")
-    identity = snapshot_files.identity(trial.case.info, trial.draw)
+    identity = snapshots.identity(trial.case.info, trial.draw)
     return Snapshot(identity, results, gradients, inputs, weights), left_out
 
 
@@ -78,7 +75,7 @@ class _Case:
                 f"Once the output is right, record it with {_UPDATE}, and commit {self.path}.",
                 kind="NoSnapshot",
             )
-        return self._against(snapshot_files.read(self.path, self.now.case))
+        return self._against(snapshots.read(self.path, self.now.case))
 
     def update(self) -> Verdict:
         if (verdict := self._comparison(self.now).verdict()).status is not Status.PASSED:
@@ -88,7 +85,7 @@ class _Case:
             )
         if not (change := self._change()):
             return passed()
-        snapshot_files.write(self.path, self.now)
+        snapshots.write(self.path, self.now)
         return passed(change, notes=(change,))
 
     def _change(self) -> str | None:
@@ -96,7 +93,7 @@ class _Case:
         if not self.path.exists():
             return "Recorded a new snapshot."
         try:
-            recorded = snapshot_files.read(self.path, self.now.case)
+            recorded = snapshots.read(self.path, self.now.case)
         except Unreadable as error:
             return f"Replaced the snapshot. {error.headline}"
         verdict = self._against(recorded)

@@ -16,8 +16,8 @@ from typing import Annotated
 import typer
 
 from specrunner.cli import authoring, doctor, inspection, merge, run
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import ExitCode
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import ExitCode
 from specrunner.version import __version__
 
 _EXHAUSTED = {

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from specrunner.cli import flags
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import ExitCode, Status
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import ExitCode, Status
 from specrunner.report.text import printable
 
 if TYPE_CHECKING:
     from specrunner.authoring.drafts import Draft
-    from specrunner.model.cases import Plan
-    from specrunner.model.values import Value
+    from specrunner.core.cases import Plan
+    from specrunner.core.values import Value
 
 
 class Ci(StrEnum):
@@ -40,12 +40,12 @@ def new(
 ) -> None:
     """Write a spec for a function or a module, with inputs found by trying them on it."""
     from specrunner.authoring import files
-    from specrunner.authoring.errands import errand_runner
     from specrunner.authoring.new import Request, with_answers
+    from specrunner.execute.worker_calls import worker_caller
 
     request = Request.of(op, output)
     files.require_absent(request.output)
-    with errand_runner() as runner:
+    with worker_caller() as runner:
         draft = runner.run(request.errand({}))
         if not yes and sys.stdin.isatty() and sys.stderr.isatty():
             draft = with_answers(request, runner.run, draft, _ask)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from specrunner.model.results import ExitCode
+from specrunner.core.results import ExitCode
 
 
 def doctor() -> None:

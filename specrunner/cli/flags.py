@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.diagnostics import UsageError
 
 CHOOSING, REPORTS = "Choosing cases", "Reports"
 

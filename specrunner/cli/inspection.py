@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import typer
 
 from specrunner.cli import flags
-from specrunner.model.results import ExitCode
-from specrunner.report.text import counted, printable
+from specrunner.core.results import ExitCode
+from specrunner.core.wording import counted
+from specrunner.report.text import printable
 
 if TYPE_CHECKING:
-    from specrunner.model.cases import Plan
+    from specrunner.core.cases import Plan
 
 
 def validate(targets: flags.Targets = None) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from specrunner.cli import flags, reporting
-from specrunner.model.events import RunFinished
+from specrunner.core.results import RunFinished
 
 
 def merge(

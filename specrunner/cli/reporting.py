@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.events import Subscriber
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Subscriber
 
 
 def files(junit: Path | None, junit_strict: bool, json: Path | None, html: Path | None) -> list[Subscriber]:

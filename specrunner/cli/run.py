@@ -11,12 +11,11 @@ import typer
 
 from specrunner.cli import flags, reporting
 from specrunner.cli.flags import CHOOSING, comma_separated
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.diagnostics import UsageError
 
 if TYPE_CHECKING:
-    from specrunner.model.cases import Plan
-    from specrunner.model.events import Subscriber
-    from specrunner.model.results import Run
+    from specrunner.core.cases import Plan
+    from specrunner.core.results import Run, Subscriber
 
 RUNNING, DEBUGGING = "Running", "Debugging"
 

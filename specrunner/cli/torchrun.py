@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import typer
 
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import ExitCode
 from specrunner.execute.engine import EngineFailed
 from specrunner.execute.local import LocalEngine
 from specrunner.execute.options import EngineOptions
 from specrunner.execute.torchrun.launch import Launch, current_launch
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import ExitCode
 
 
 def leading_launch(gpus: Sequence[int] | None, **flags: object) -> Launch | None:

@@ -6,10 +6,9 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from specrunner.model.cases import Plan
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.events import RunFinished, Subscriber
-from specrunner.model.results import ExitCode, Run
+from specrunner.core.cases import Plan
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import ExitCode, Run, RunFinished, Subscriber
 from specrunner.report.text import printable
 from specrunner.watching import LatestResults, affected_plans
 

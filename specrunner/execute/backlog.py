@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from specrunner.core.results import OUT_OF_MEMORY, Verdict
 from specrunner.execute.child import Child, ChildDied
 from specrunner.execute.context import Context, verdict_for_failed_start
 from specrunner.execute.endings import crashed, timed_out
@@ -17,7 +18,6 @@ from specrunner.execute.messages import Batch, Done, Task
 from specrunner.execute.scheduler import Demand
 from specrunner.execute.servers import CannotStart
 from specrunner.execute.workers import WorkerKind
-from specrunner.model.results import OUT_OF_MEMORY, Verdict
 
 OnDone: TypeAlias = Callable[[Task, Sequence[Verdict], Attempt], Task | None]
 """Takes a task's verdicts, and returns what of it must run again."""

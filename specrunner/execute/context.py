@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass, field
 
+from specrunner.core.results import Status, Verdict
+from specrunner.core.setups import Setup
 from specrunner.execute.ledger import Ledger
 from specrunner.execute.options import EngineOptions
 from specrunner.execute.servers import CannotStart, Servers
 from specrunner.execute.slots import Slots
 from specrunner.execute.workers import Workers
-from specrunner.model.results import Status, Verdict
-from specrunner.model.setups import Setup
 
 
 @dataclass(frozen=True, slots=True)

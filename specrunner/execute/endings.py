@@ -3,33 +3,18 @@
 from __future__ import annotations
 
 import re
-import signal
 from pathlib import Path
 
-from specrunner.model.results import Status, Verdict
+from specrunner.core.findings import Crash
+from specrunner.core.results import Status, Verdict, verdict_of
 
 _OUR_FOLDER = str(Path(__file__).parents[1])
 _FRAME = re.compile(r'  File "(?P<file>.*)", line (?P<line>\d+) in (?P<function>.*)')
 _LIBRARY = re.compile(r"/lib(64)?/python3|^<frozen")
-_HINTS = {
-    -signal.SIGKILL: "The system sends SIGKILL when it runs out of memory.",
-    -signal.SIGSEGV: "Compiled code touched memory that is not its own.",
-}
-
-
-def how_it_ended(code: int | None) -> str:
-    if code is None:
-        return "was lost with its fork server"
-    if code >= 0:
-        return f"exited with status {code}"
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-    return f"was killed by {name}"
 
 
 def crashed(code: int | None, dump: str, who: str = "The process") -> Verdict:
-    hint = (_HINTS[code],) if code in _HINTS else ()
-    headline = f"{who} {how_it_ended(code)} before the case ended."
-    return Verdict(Status.ERROR, headline, (*hint, *stack_details("It was at", dump)), "Crash")
+    return verdict_of(Crash(code, stack_details("It was at", dump), who))
 
 
 def timed_out(seconds: float, dump: str) -> Verdict:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from specrunner.model.cases import Job
-from specrunner.model.results import Result
+from specrunner.core.cases import Job
+from specrunner.core.results import Result
 
 
 class EngineFailed(Exception):

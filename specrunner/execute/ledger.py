@@ -7,9 +7,9 @@ import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from specrunner.model.cases import Case
-from specrunner.model.results import KNOWN_FAILURE, Result, Status, Verdict
-from specrunner.model.setups import Setup
+from specrunner.core.cases import Case
+from specrunner.core.results import KNOWN_FAILURE, Result, Status, Verdict
+from specrunner.core.setups import Setup
 
 # Another attempt cannot mend the spec.
 _NOT_RETRIED = frozenset({"SpecError", "UnexpectedPass"})

@@ -9,9 +9,14 @@ import tempfile
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from specrunner.core.cases import Job
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.findings import how_it_ended
+from specrunner.core.modes import RANK_PROCESS_MODES
+from specrunner.core.results import Result
+from specrunner.core.setups import Setup
 from specrunner.execute.child import ChildDied
 from specrunner.execute.context import Context
-from specrunner.execute.endings import how_it_ended
 from specrunner.execute.ledger import Ledger
 from specrunner.execute.messages import Machine, Start
 from specrunner.execute.options import EngineOptions, usable_cores
@@ -23,10 +28,6 @@ from specrunner.execute.servers import START_ATTEMPTS, CannotStart, Servers
 from specrunner.execute.singles import start_singles
 from specrunner.execute.slots import Slots
 from specrunner.execute.workers import Workers
-from specrunner.model.cases import Job
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import Result
-from specrunner.model.setups import RANK_PROCESS_MODES, Setup
 
 RunJobs: TypeAlias = Callable[[Sequence[Job], Ledger], Coroutine[Any, Any, None]]
 

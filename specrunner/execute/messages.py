@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from specrunner.model.cases import Case
-from specrunner.model.results import Verdict
-from specrunner.model.setups import Setup
+from specrunner.core.cases import Case
+from specrunner.core.results import Verdict
+from specrunner.core.setups import Setup
 
 END_OF_CASE = b"\x00\x1especrunner: end of case\x1e\x00"
 """Written to a child's stdout and stderr, so that output is charged to the case that printed it."""

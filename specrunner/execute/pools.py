@@ -7,6 +7,9 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from specrunner.core.cases import Case, Job
+from specrunner.core.modes import Parallel
+from specrunner.core.results import Status, Verdict
 from specrunner.execute.backlog import Backlog
 from specrunner.execute.capture import Excerpt
 from specrunner.execute.context import Context
@@ -14,9 +17,6 @@ from specrunner.execute.ledger import Attempt
 from specrunner.execute.messages import Task
 from specrunner.execute.scheduler import Demand
 from specrunner.execute.singles import needs_device_alone, worker_kind
-from specrunner.model.cases import Case, Job
-from specrunner.model.results import Status, Verdict
-from specrunner.model.setups import Parallel
 
 _CAUSES_SHOWN = 20
 

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from specrunner.core.modes import Parallel
+from specrunner.core.results import Status, Verdict
+from specrunner.core.training import BARRIER_TIMEOUT, Failure, ranks_named
 from specrunner.execute.child import ChildDied
 from specrunner.execute.endings import crashed, stack_details
 from specrunner.execute.rank_messages import Arrived, Raised
-from specrunner.model.results import Status, Verdict
-from specrunner.model.setups import Parallel
-from specrunner.model.trainings import BARRIER_TIMEOUT, Failure, ranks_named
 
 _TIMEOUT = re.compile(r"timed? ?out", re.IGNORECASE)
 _GLOO_MISMATCH = "gloo::EnforceNotMet"

@@ -14,6 +14,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
+from specrunner.core.cases import Job
+from specrunner.core.results import Status, Verdict
+from specrunner.core.setups import Setup
+from specrunner.core.training import Draws
 from specrunner.execute.child import Child
 from specrunner.execute.context import Context, verdict_for_failed_start
 from specrunner.execute.ledger import Attempt, Ledger
@@ -23,10 +27,6 @@ from specrunner.execute.rank_supervisor import Member, Supervisor
 from specrunner.execute.scheduler import Demand
 from specrunner.execute.servers import CannotStart, Servers, start_method
 from specrunner.execute.singles import needs_device_alone, replicas_of, settle
-from specrunner.model.cases import Job
-from specrunner.model.results import Status, Verdict
-from specrunner.model.setups import Setup
-from specrunner.model.trainings import Draws
 
 RANK_ENTRY = "specrunner.execute.worker.rank:serve"
 REFEREE_ENTRY = "specrunner.execute.worker.rank_referee:serve"

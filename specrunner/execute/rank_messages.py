@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from specrunner.model.cases import Case
-from specrunner.model.setups import Setup
-from specrunner.model.trainings import Failure
+from specrunner.core.cases import Case
+from specrunner.core.setups import Setup
+from specrunner.core.training import Failure
 
 
 @dataclass(frozen=True, slots=True)

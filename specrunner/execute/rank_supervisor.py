@@ -11,13 +11,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from specrunner.core.results import Status, Verdict
+from specrunner.core.training import Failure
 from specrunner.execute.capture import Excerpt
 from specrunner.execute.child import ChildDied
 from specrunner.execute.endings import crashed, timed_out
 from specrunner.execute.rank_endings import RankState, blame, stacks
 from specrunner.execute.rank_messages import Arrived, Assignment, Ended, Gathered, Raised
-from specrunner.model.results import Status, Verdict
-from specrunner.model.trainings import Failure
 
 _SECONDS_TO_CATCH_UP = 0.01
 _SECONDS_FOR_PEERS_TO_RAISE = 0.2

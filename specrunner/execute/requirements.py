@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.machinery import PathFinder
 
-from specrunner.model.setups import Setup
+from specrunner.core.setups import Setup
 
 
 def unmet(setup: Setup, accelerators: Sequence[str], torch_version: str) -> str | None:

@@ -11,14 +11,14 @@ import sys
 from collections import deque
 from collections.abc import Mapping
 
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.findings import how_it_ended
 from specrunner.execute import server
 from specrunner.execute.capture import Capture
 from specrunner.execute.child import Child, ChildDied
-from specrunner.execute.endings import how_it_ended
 from specrunner.execute.engine import EngineFailed
 from specrunner.execute.messages import Start
 from specrunner.execute.wire import Decoder
-from specrunner.model.diagnostics import UsageError
 
 START_METHOD_VARIABLE = "SPECRUNNER_START_METHOD"
 _START_SECONDS = 300

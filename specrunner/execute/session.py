@@ -11,10 +11,20 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from specrunner.core.cases import Case, Job, Plan
+from specrunner.core.results import (
+    NOT_RUN,
+    CaseFinished,
+    Event,
+    Result,
+    Run,
+    RunFinished,
+    RunStarted,
+    Status,
+    Subscriber,
+    Verdict,
+)
 from specrunner.execute.engine import Engine, EngineFailed, first_cause
-from specrunner.model.cases import Case, Job, Plan
-from specrunner.model.events import CaseFinished, Event, RunFinished, RunStarted, Subscriber
-from specrunner.model.results import NOT_RUN, Result, Run, Status, Verdict
 from specrunner.version import __version__
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)

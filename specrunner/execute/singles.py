@@ -7,16 +7,16 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from specrunner.core.cases import Case, Job
+from specrunner.core.modes import TRAINING_MODES
+from specrunner.core.results import Verdict
+from specrunner.core.setups import Setup
 from specrunner.execute.backlog import Backlog
 from specrunner.execute.context import Context
 from specrunner.execute.ledger import Attempt, Ledger
 from specrunner.execute.messages import Task
 from specrunner.execute.scheduler import Demand, Scheduler
 from specrunner.execute.workers import WorkerKind
-from specrunner.model.cases import Case, Job
-from specrunner.model.manifests import manifest_of
-from specrunner.model.results import Verdict
-from specrunner.model.setups import TRAINING_MODES, Setup
 
 
 def tasks_of(job: Job) -> Iterator[Task]:
@@ -24,7 +24,7 @@ def tasks_of(job: Job) -> Iterator[Task]:
     trains = job.setup.mode in TRAINING_MODES
     sharing = []
     for case in job.cases:
-        if trains and manifest_of(case.check.name).judges_training:
+        if trains and case.check.manifest.judges_training:
             sharing.append(case)
         else:
             yield Task(job.setup, (case,))
@@ -33,7 +33,7 @@ def tasks_of(job: Job) -> Iterator[Task]:
 
 
 def needs_device_alone(cases: Iterable[Case]) -> bool:
-    return any(manifest_of(case.check.name).alone for case in cases)
+    return any(case.check.manifest.alone for case in cases)
 
 
 def replicas_of(setup: Setup) -> int:

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from specrunner.gradients.interception import Interceptor
 from specrunner.gradients.site import Evaluate, Site
 from specrunner.gradients.vectors import Vector, peak
+from specrunner.runtime.torch_internals import Interceptor
 
 Number = Tensor | float
 

@@ -13,8 +13,9 @@ import torch
 
 from specrunner.gradients.site import Site
 from specrunner.gradients.tolerance import rounding_of
-from specrunner.gradients.vectors import is_inexact, widest
-from specrunner.gradients.widening import Dtypes, Observe, Widen
+from specrunner.gradients.vectors import is_inexact
+from specrunner.runtime.float64 import Dtypes, Observe, Widen
+from specrunner.runtime.tensors import widest
 
 
 def dtypes_of(site: Site) -> Dtypes:

@@ -5,6 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from specrunner.runtime.tensors import widest
+
 Vector = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
@@ -24,10 +26,6 @@ def unflatten(vector: Vector, shape: tuple[int, ...], dtype: torch.dtype, device
     """Undo `flatten`. The result may share the vector's memory."""
     entries = vector.copy().view(np.complex128) if dtype.is_complex else vector
     return torch.from_numpy(entries.reshape(shape)).to(dtype=dtype).to(device)
-
-
-def widest(dtype: torch.dtype) -> torch.dtype:
-    return torch.complex128 if dtype.is_complex else torch.float64
 
 
 def is_inexact(tensor: Tensor) -> bool:

@@ -15,8 +15,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from specrunner.model.cases import Job
-from specrunner.model.values import Filled, Stored, Written
+from specrunner.core.cases import Job
+from specrunner.core.values import Filled, Stored, Written
 
 MODULE_SUFFIXES = (".py", ".so")
 SOURCE_SUFFIXES = (

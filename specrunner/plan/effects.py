@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from specrunner.model.setups import Mode, Parallel, Setup, Train
-from specrunner.model.values import Formula
+from specrunner.core.modes import Parallel
+from specrunner.core.setups import Setup, Train
+from specrunner.core.values import Formula, parts_of
 from specrunner.plan.setups import PlannedCheck
-from specrunner.plan.usage import parts_of, place_of
+from specrunner.plan.usage import place_of
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.nodes import Problem
 from specrunner.spec.wording import listed
@@ -15,7 +16,7 @@ from specrunner.spec.wording import listed
 _CAST_BY_AUTOCAST = ("float32", "float16", "bfloat16")
 
 
-def misplaced_checks(checks: tuple[PlannedCheck, ...], mode: Mode) -> Iterator[Problem]:
+def misplaced_checks(checks: tuple[PlannedCheck, ...], mode: str) -> Iterator[Problem]:
     for each in checks:
         modes = each.manifest.modes
         if mode in modes:

@@ -8,10 +8,11 @@ from dataclasses import replace
 from itertools import count, product
 from typing import Any
 
-from specrunner.model.cases import Case, CaseInfo, Job
-from specrunner.model.diagnostics import Diagnostic
-from specrunner.model.setups import MULTI_RANK_MODES, Mode, Parallel, Setup
-from specrunner.model.values import DeviceName, DtypeName
+from specrunner.core.cases import Case, CaseInfo, Job
+from specrunner.core.diagnostics import Diagnostic
+from specrunner.core.modes import MULTI_RANK_MODES, Parallel
+from specrunner.core.setups import Setup
+from specrunner.core.values import DeviceName, DtypeName
 from specrunner.plan import effects
 from specrunner.plan.counting import rows_within_limit
 from specrunner.plan.row_problems import RowProblems
@@ -142,7 +143,7 @@ class _TestExpansion:
     def is_sound(self, fields: dict[str, Any]) -> bool:
         parallels, checks = fields.get("parallel"), fields["checks"]
         if parallels is not FAILED and checks is not FAILED:
-            mode: Mode = parallels[0].mode if parallels else "train" if fields.get("train") else "single"
+            mode = parallels[0].mode if parallels else "train" if fields.get("train") else "single"
             self.scope.problems += effects.misplaced_checks(checks, mode)
         is_complete = self.rows.is_sound and "op" in fields
         return is_complete and not self.scope.problems and FAILED not in fields.values()

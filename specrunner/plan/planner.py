@@ -6,9 +6,9 @@ import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from specrunner.model.cases import CaseInfo, Job, Plan, Selection
-from specrunner.model.diagnostics import InvalidFile
-from specrunner.model.setups import DEFAULT_TIMEOUT
+from specrunner.core.cases import CaseInfo, Job, Plan, Selection
+from specrunner.core.diagnostics import InvalidFile
+from specrunner.core.setups import DEFAULT_TIMEOUT
 from specrunner.plan.expansion import expand
 from specrunner.plan.selection import conditions_of, idle_filters, selected
 from specrunner.plan.setups import RunOptions

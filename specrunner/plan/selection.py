@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from specrunner.model.cases import CaseInfo, Job, Selection
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.cases import CaseInfo, Job, Selection
+from specrunner.core.diagnostics import UsageError
 from specrunner.plan.targets import Target, check_names, names_of
 from specrunner.spec.wording import quoted, suggestion
 from specrunner.spec.words import device_named, not_a_device

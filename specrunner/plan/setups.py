@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from specrunner.model.checks import ANY_DTYPE, Check, Tolerance
-from specrunner.model.manifests import Manifest
-from specrunner.model.setups import Fault, Parallel, Requirements, TorchSettings, Train
+from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Check, Manifest
+from specrunner.core.modes import Fault, Parallel
+from specrunner.core.setups import Requirements, TorchSettings, Train
+from specrunner.core.tolerances import Tolerance
 from specrunner.spec.checks import WrittenCheck
 from specrunner.spec.collection_readers import complete
 from specrunner.spec.files import WrittenTest
@@ -153,7 +154,13 @@ def _checks(
     for each in checks:
         name = each.manifest.name
         seen[name] += 1
-        check = Check(name, each.settings, _typed(each.tolerance), tolerances)
+        check = Check(
+            name,
+            each.settings,
+            _typed(each.tolerance),
+            tolerances,
+            None if name in BUILT_IN else each.manifest,
+        )
         label = name if seen[name] == 1 else f"{name}#{seen[name]}"
         planned.append(PlannedCheck(check, label, each.manifest, each.place, each.doubts))
     return tuple(planned)

@@ -10,8 +10,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from specrunner.model.cases import Job, Plan, Shard
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.cases import Job, Plan, Shard
+from specrunner.core.diagnostics import UsageError
 
 # In seconds. Only their ratios matter: a job that starts processes costs about a hundred plain cases.
 _PLAIN_CASE, _PARALLEL_CASE = 0.002, 0.2

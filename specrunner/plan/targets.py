@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from specrunner.model.cases import CaseInfo
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.cases import CaseInfo
+from specrunner.core.diagnostics import UsageError
 from specrunner.spec.wording import closest, nearest_path
 
 _SUFFIXES = (".yaml", ".yml")

@@ -6,36 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from specrunner.model.setups import Setup
-from specrunner.model.values import Call, Chain, Computed, Dict, Formula
+from specrunner.core.setups import Setup
+from specrunner.core.values import Call, Computed, Dict, Formula, parts_of
 from specrunner.plan.setups import PlannedCheck
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.nodes import Entries, Node, Problem
 from specrunner.spec.wording import closest, quoted
 
 GROUPS = ("inputs", "options", "given")
-
-
-def parts_of(values: Iterable[Any]) -> list[Any]:
-    """`values`, and every op, value and formula inside them."""
-    parts = list(values)
-    for part in parts:
-        kind = type(part)
-        if kind is list or kind is tuple:
-            parts += part
-        elif kind is dict:
-            parts += part.values()
-        elif kind is Call:
-            parts += (*part.args, *part.kwargs.values())
-        elif kind is Chain:
-            parts += part.links
-        elif kind is Dict:
-            parts += part.entries.values()
-        elif kind is Computed:
-            parts.append(part.formula)
-        elif kind is Formula:
-            parts += part.variables.values()
-    return parts
 
 
 def _names_in(values: Iterable[Any]) -> set[str]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from specrunner.model.results import Result
+from specrunner.core.results import Result
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TextIO
 
-from specrunner.model.diagnostics import Diagnostic
+from specrunner.core.diagnostics import Diagnostic
 from specrunner.report.screen import Screen, Style
 from specrunner.report.text import cells, one_line, printable
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.diagnostics import UsageError
 
 
 def ensure_writable(path: Path) -> None:

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from specrunner.model.events import Event, RunFinished
-from specrunner.model.results import Run
+from specrunner.core.results import Event, Run, RunFinished
 from specrunner.report.causes import failures_by_cause, same_cause_heading
 from specrunner.report.outcomes import interruption
 from specrunner.report.screen import Screen

@@ -8,15 +8,15 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from specrunner.model.events import Event, RunFinished
-from specrunner.model.results import ExitCode, Run
+from specrunner.core.results import Event, ExitCode, Run, RunFinished
+from specrunner.core.wording import counted
 from specrunner.report.causes import failures_by_cause
 from specrunner.report.diagnostics import format_diagnostic
 from specrunner.report.files import replacing
 from specrunner.report.html_data import page_data
 from specrunner.report.outcomes import Outcome, count_outcomes, interruption, tallies, why_nothing_ran
 from specrunner.report.sweeps import find_sweeps
-from specrunner.report.text import counted, printable, strict_json, time_span
+from specrunner.report.text import printable, strict_json, time_span
 from specrunner.report.wording import failure_body
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from specrunner.model.cases import CaseInfo
-from specrunner.model.results import Result, Run
+from specrunner.core.cases import CaseInfo
+from specrunner.core.results import Result, Run
 from specrunner.report.causes import check_of, same_cause_heading
 from specrunner.report.outcomes import outcome_of
 from specrunner.report.sweeps import Sweep

@@ -11,9 +11,8 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.events import Event, RunFinished
-from specrunner.model.results import Run
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Event, Run, RunFinished
 from specrunner.report.files import replacing
 from specrunner.report.outcomes import Outcome, count_outcomes, outcome_of
 from specrunner.report.text import strict_json
@@ -87,7 +86,7 @@ def read_run(path: str | Path) -> Run:
 
 @cache
 def _field_types(record: type) -> dict[str, Any]:
-    return get_type_hints(record)
+    return {name: hint for name, hint in get_type_hints(record).items() if name != "finding"}
 
 
 @cache

@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from specrunner.model.diagnostics import InvalidFile
-from specrunner.model.events import Event, RunFinished
-from specrunner.model.results import Result, Run, Status
+from specrunner.core.diagnostics import InvalidFile
+from specrunner.core.results import Event, Result, Run, RunFinished, Status
 from specrunner.report.causes import group_by
 from specrunner.report.diagnostics import format_diagnostic
 from specrunner.report.files import replacing

@@ -6,8 +6,7 @@ import contextlib
 import json
 from pathlib import Path
 
-from specrunner.model.events import Event, RunFinished
-from specrunner.model.results import NOT_RUN
+from specrunner.core.results import NOT_RUN, Event, RunFinished
 
 _FOLDER = Path(".specrunner")
 _FILE = _FOLDER / "last-failed.json"

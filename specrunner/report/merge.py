@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from specrunner.model.cases import Shard
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.properties import differing_versions, joined, joined_properties
-from specrunner.model.results import Run
+from specrunner.core.cases import Shard
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Run, differing_versions, joined, joined_properties
 from specrunner.report.causes import group_by
 from specrunner.report.text import listed
 

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 
-from specrunner.model.results import KNOWN_FAILURE, NOT_RUN, Result, Run, Status
+from specrunner.core.results import KNOWN_FAILURE, NOT_RUN, Result, Run, Status
+from specrunner.core.wording import counted
 from specrunner.report.screen import Style
-from specrunner.report.text import counted
 
 
 class Outcome(StrEnum):

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from specrunner.model.cases import CaseInfo
-from specrunner.model.results import Result, Status
+from specrunner.core.cases import CaseInfo
+from specrunner.core.results import Result, Status
 from specrunner.report.causes import check_of, group_by
 from specrunner.report.sweep_rules import Axis, Point, find_rule
 from specrunner.report.text import one_line, shorten

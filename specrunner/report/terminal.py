@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TextIO
 
-from specrunner.model.diagnostics import InvalidFile
-from specrunner.model.events import CaseFinished, Event, RunFinished, RunStarted
-from specrunner.model.results import Result, Run
+from specrunner.core.diagnostics import InvalidFile
+from specrunner.core.results import CaseFinished, Event, Result, Run, RunFinished, RunStarted
+from specrunner.core.wording import counted
 from specrunner.report.diagnostics import print_diagnostics
 from specrunner.report.outcomes import outcome_of
 from specrunner.report.progress import Progress, ProgressBar, ProgressLog
 from specrunner.report.screen import Screen
 from specrunner.report.terminal_failures import FailurePrinter
 from specrunner.report.terminal_summary import print_summary
-from specrunner.report.text import counted, one_line, time_span
+from specrunner.report.text import one_line, time_span
 
 
 class TerminalReport:

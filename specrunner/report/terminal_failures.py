@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 from textwrap import indent
 
-from specrunner.model.cases import CaseInfo
-from specrunner.model.results import Result, Run
+from specrunner.core.cases import CaseInfo
+from specrunner.core.results import Result, Run
 from specrunner.report.causes import check_of, failures_by_cause, group_by, same_cause_heading
 from specrunner.report.outcomes import outcome_of
 from specrunner.report.screen import Screen, Style

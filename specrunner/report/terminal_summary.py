@@ -6,12 +6,13 @@ import heapq
 from collections.abc import Iterator
 from textwrap import indent
 
-from specrunner.model.results import Result, Run, Status
+from specrunner.core.results import Result, Run, Status
+from specrunner.core.wording import counted
 from specrunner.report.causes import group_by, without_numbers
 from specrunner.report.outcomes import Outcome, count_outcomes, interruption, outcome_of, why_nothing_ran
 from specrunner.report.progress import painted_tallies
 from specrunner.report.screen import Screen
-from specrunner.report.text import cells, counted, one_line, printable, time_span
+from specrunner.report.text import cells, one_line, printable, time_span
 from specrunner.report.wording import figures
 
 _LINES_IN_A_SECTION = 20

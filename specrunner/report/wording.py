@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shlex
 
-from specrunner.model.cases import CaseInfo
-from specrunner.model.results import Result, Verdict
+from specrunner.core.cases import CaseInfo
+from specrunner.core.results import Result, Verdict
 from specrunner.report.text import one_line, printable
 
 

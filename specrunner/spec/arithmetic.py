@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from specrunner.model.values import DeviceName, DtypeName
+from specrunner.core.values import DeviceName, DtypeName
 from specrunner.spec import words
 from specrunner.spec.scope import REFERENCE
 from specrunner.spec.syntax import MAX_LENGTH, STRING, BadExpression, parse

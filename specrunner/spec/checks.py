@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from specrunner.model import manifests
-from specrunner.model.manifests import BUILT_IN, Manifest
+from specrunner.core import checks as manifests
+from specrunner.core.checks import BUILT_IN, Manifest
 from specrunner.spec.collection_readers import no_value
 from specrunner.spec.nodes import Entries, Node, Problem, Reported, Scalar
 from specrunner.spec.rules import Language, Rule
@@ -18,7 +18,7 @@ from specrunner.spec.scope import Scope
 from specrunner.spec.simple_readers import spelling
 from specrunner.spec.wording import closest, quoted, shown, suggestion
 
-_BUILT_IN = {spelling(manifest.name): manifest for manifest in BUILT_IN}
+_BUILT_IN = {spelling(manifest.name): manifest for manifest in BUILT_IN.values()}
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ import ast
 import re
 from functools import lru_cache
 
-from specrunner.model.values import Formula, Value
+from specrunner.core.values import Formula, Value
 from specrunner.spec import scalars
 from specrunner.spec.nodes import Entries, Node, Problem, Scalar
 from specrunner.spec.rules import Rule

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from specrunner.model import manifests
-from specrunner.model.diagnostics import UsageError
+from specrunner.core import checks as manifests
+from specrunner.core.diagnostics import UsageError
 from specrunner.spec.schema import Schema, definition, flattened, spec_schema
 from specrunner.spec.wording import closest, listed, quoted
 
@@ -40,7 +40,7 @@ def sections() -> dict[str, tuple[Key, ...]]:
         "Values": (
             _key("tensor", {"description": definition("value")["description"], **definition("described")}),
         ),
-        "Checks": tuple(_check(manifest, checks[manifest.name]) for manifest in manifests.BUILT_IN),
+        "Checks": tuple(_check(manifest, checks[manifest.name]) for manifest in manifests.BUILT_IN.values()),
     }
 
 
@@ -49,7 +49,7 @@ def key_help(key: str) -> str:
     wanted = key.strip().lower().removeprefix("tests.").removeprefix("defaults.").removeprefix("checks.")
     keys = [each for section in sections().values() for each in walk(section)]
     if not (found := _matching(wanted, keys)):
-        foreign = [each for each in manifests.manifests().values() if each not in manifests.BUILT_IN]
+        foreign = [each for each in manifests.manifests().values() if each not in manifests.BUILT_IN.values()]
         keys += walk(tuple(_check(each, each.settings_schema or {}) for each in foreign))
         found = _matching(wanted, keys)
     if not found:

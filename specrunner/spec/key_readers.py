@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any, Literal
 
-from specrunner.model.checks import ANY_DTYPE
-from specrunner.model.setups import Weights
-from specrunner.model.values import Stored
+from specrunner.core.checks import ANY_DTYPE
+from specrunner.core.setups import Weights
+from specrunner.core.values import Stored
 from specrunner.spec import scalars, words
 from specrunner.spec.collection_readers import complete, mapping, read_entry, read_object
 from specrunner.spec.nodes import Entries, Node, Problem, Scalar

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from specrunner.model.diagnostics import Diagnostic
+from specrunner.core.diagnostics import Diagnostic
 
 MAX_NESTING = 100
 MAX_VALUES = 5_000_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from specrunner.model.values import DtypeName
+from specrunner.core.values import DtypeName
 from specrunner.spec import arithmetic, words
 from specrunner.spec.nodes import Items, Node, Problem, Reported, Scalar
 from specrunner.spec.scope import FAILED, REFERENCE, CaseWord, Scope

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.diagnostics import UsageError
 from specrunner.spec import scalars, words
 from specrunner.spec.nodes import Node, Problem, Reported, Scalar
 from specrunner.spec.rules import Rule

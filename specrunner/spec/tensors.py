@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from specrunner.model.values import Computed, Filled, Stored, TensorValue, Traits, Written
+from specrunner.core.values import Computed, Filled, Stored, TensorValue, Traits, Written
 from specrunner.spec import scalars
 from specrunner.spec.collection_readers import complete, items_of, read_all
 from specrunner.spec.nodes import Entries, Items, Node, Problem, Scalar

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from typing import Any
 
-from specrunner.model.values import Call, Chain, Computed, Dict, Name, Op, Value
+from specrunner.core.values import Call, Chain, Computed, Dict, Name, Op, Value
 from specrunner.spec import scalars, tensors, words
 from specrunner.spec.arithmetic import is_well_formed
 from specrunner.spec.collection_readers import complete, mapping, no_value, read_all, read_entry, read_object

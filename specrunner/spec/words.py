@@ -6,7 +6,7 @@ import math
 import re
 from functools import lru_cache
 
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.diagnostics import UsageError
 from specrunner.spec.schema import definition
 from specrunner.spec.wording import quoted, suggestion
 

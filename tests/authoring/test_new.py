@@ -15,10 +15,10 @@ import pytest
 from specrunner import Status, UsageError, load
 from specrunner.authoring import files
 from specrunner.authoring.drafts import BLANK, Draft
-from specrunner.authoring.errands import ErrandRunner, errand_runner
 from specrunner.authoring.new import Request, value_written
 from specrunner.authoring.spelling import spelled
-from specrunner.model.values import Call, Filled, Traits, Value, Written
+from specrunner.core.values import Call, Filled, Traits, Value, Written
+from specrunner.execute.worker_calls import WorkerCaller, worker_caller
 from tests.support import COMMAND, Outcome, cli, environment, run_specs, write
 
 OPS = """
@@ -169,7 +169,7 @@ UNFINISHED = ["ops.configured", "ops.through_numpy", "ops.refuses", "ops.crashes
 @dataclass
 class Project:
     folder: Path
-    runner: ErrandRunner
+    runner: WorkerCaller
     drafts: dict[str, Draft]
     outcome: Outcome
 
@@ -185,7 +185,7 @@ class Project:
 def project(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Project]:
     folder = write(tmp_path_factory.mktemp("new"), {"ops.py": OPS})
     drafts = {}
-    with errand_runner() as runner:
+    with worker_caller() as runner:
         with chdir(folder):
             for op in (*RIGHT, *WRONG, *UNFINISHED, "torch.argmax", "ops.doubled"):
                 request = Request.of(op, Path("specs", f"{op}.yaml"))

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from specrunner.checks.budget import judge_costs
-from specrunner.checks.costs import Costs, peak_memory, stopwatch, time_in_turns
 from specrunner.execute.pools import gather
+from specrunner.runtime.meters import Costs, peak_memory, stopwatch, time_in_turns
 
 CPU = [torch.device("cpu")]
 needs_gpu = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA GPU")

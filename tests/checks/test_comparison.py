@@ -9,9 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specrunner.checks.comparison import Comparison
-from specrunner.checks.tolerances import Bounds, bounds_for
-from specrunner.model.checks import Check
+from specrunner.core.checks import Check
+from specrunner.core.tolerances import Bounds
+from specrunner.runtime.comparison import Comparison, bounds_for
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64]
 numbers = st.floats(-1e4, 1e4) | st.sampled_from([0.0, math.inf, -math.inf, math.nan])

@@ -14,11 +14,11 @@ import safetensors
 import safetensors.torch
 import torch
 
-from specrunner.build.errors import BuildError
-from specrunner.checks import snapshot_files
-from specrunner.checks.fingerprints import changed, fingerprints
-from specrunner.model.cases import CaseInfo
-from specrunner.model.checks import SNAPSHOT_FOLDER
+from specrunner.core.cases import CaseInfo
+from specrunner.core.checks import SNAPSHOT_FOLDER
+from specrunner.runtime import snapshots as snapshot_files
+from specrunner.runtime.errors import BuildError
+from specrunner.runtime.snapshots import changed, fingerprints
 from tests.checks.test_data_files import Trap
 from tests.support import run_specs, write
 

@@ -5,9 +5,9 @@ import itertools
 from collections import Counter, deque
 from types import SimpleNamespace
 
+from specrunner.core.results import OUT_OF_MEMORY, Status, Verdict
 from specrunner.execute.child import ChildDied
 from specrunner.execute.messages import Done, Ready
-from specrunner.model.results import OUT_OF_MEMORY, Status, Verdict
 
 _PIDS = itertools.count(1)
 

@@ -6,16 +6,17 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from specrunner.core.cases import Case, CaseInfo, Job
+from specrunner.core.checks import Check
+from specrunner.core.modes import Parallel
+from specrunner.core.setups import Setup
+from specrunner.core.values import Name
 from specrunner.execute.context import Context
 from specrunner.execute.ledger import Ledger
 from specrunner.execute.local import start_jobs
 from specrunner.execute.options import EngineOptions
 from specrunner.execute.scheduler import Demand, Scheduler
 from specrunner.execute.slots import Slots
-from specrunner.model.cases import Case, CaseInfo, Job
-from specrunner.model.checks import Check
-from specrunner.model.setups import Parallel, Setup
-from specrunner.model.values import Name
 from tests.execute.imaginary import Machine
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from unittest import mock
 
-from specrunner.model.cases import Plan
-from specrunner.model.values import Computed
+from specrunner.core.cases import Plan
+from specrunner.core.values import Computed
 from specrunner.plan import counting, make_plan
 from specrunner.report.diagnostics import format_diagnostic
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from specrunner.model.manifests import BUILT_IN
+from specrunner.core.checks import BUILT_IN
 from tests.spec.samples import cases, message, one_test, plan_of, valid_plan
 
 LEAST_SETTINGS = {
@@ -78,7 +78,7 @@ def test_the_checks_of_every_mode(mode):
     assert "makes no sense" in message(one_test(f"parallel: {{mode: {mode}}}\nchecks: opcheck"))
 
 
-@pytest.mark.parametrize("manifest", BUILT_IN, ids=lambda each: each.name)
+@pytest.mark.parametrize("manifest", BUILT_IN.values(), ids=lambda each: each.name)
 def test_a_plain_test_takes_just_the_checks_that_need_no_training(manifest):
     plan = plan_of(one_test(f"checks: [{{{manifest.name}: {LEAST_SETTINGS.get(manifest.name, '{}')}}}]"))
     assert bool(plan.jobs) == ("single" in manifest.modes)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from specrunner.model.checks import Tolerance
-from specrunner.model.setups import Fault, Parallel, Requirements, Setup, TorchSettings, Train
-from specrunner.model.values import Call, Name, Stored, Written
+from specrunner.core.modes import Fault, Parallel
+from specrunner.core.setups import Requirements, Setup, TorchSettings, Train
+from specrunner.core.tolerances import Tolerance
+from specrunner.core.values import Call, Name, Stored, Written
 from specrunner.plan import make_plan
 from tests.spec.samples import cases, message, one_test, plan_of, setup, setups
 from tests.support import write

@@ -2,8 +2,8 @@
 
 import pytest
 
-from specrunner.model.cases import Selection
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.cases import Selection
+from specrunner.core.diagnostics import UsageError
 from specrunner.plan import make_plan
 from tests.spec.samples import ACCEPTANCE, EXAMPLES
 from tests.support import write

@@ -7,10 +7,18 @@ from itertools import count, product
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from specrunner.model.cases import CaseInfo
-from specrunner.model.diagnostics import Diagnostic, InvalidFile
-from specrunner.model.events import CaseFinished, RunFinished, RunStarted
-from specrunner.model.results import KNOWN_FAILURE, Result, Run, Status, Verdict
+from specrunner.core.cases import CaseInfo
+from specrunner.core.diagnostics import Diagnostic, InvalidFile
+from specrunner.core.results import (
+    KNOWN_FAILURE,
+    CaseFinished,
+    Result,
+    Run,
+    RunFinished,
+    RunStarted,
+    Status,
+    Verdict,
+)
 from specrunner.report.terminal import TerminalReport
 
 START = 1_767_225_600.0  # 2026-01-01 00:00:00 UTC

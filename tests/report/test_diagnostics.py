@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from specrunner.model.diagnostics import Diagnostic
+from specrunner.core.diagnostics import Diagnostic
 from specrunner.report.diagnostics import format_diagnostic, print_diagnostics
 from tests.report.samples import TYPO
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from specrunner.model.diagnostics import UsageError
+from specrunner.core.diagnostics import UsageError
 from specrunner.report.files import ensure_writable, replacing
 from specrunner.report.html import HtmlReport
 from specrunner.report.json_results import JsonReport

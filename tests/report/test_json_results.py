@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from specrunner.model.cases import Shard
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import ExitCode, Status
+from specrunner.core.cases import Shard
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import ExitCode, Status
 from specrunner.report.json_results import JsonReport, read_run
 from tests.report.samples import INVALID, PASS, for_any_text, publish, result, run_of, run_saying, varied_run
 

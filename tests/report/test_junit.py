@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from specrunner.model.results import NOT_RUN, Status, Verdict
+from specrunner.core.results import NOT_RUN, Status, Verdict
 from specrunner.report.junit import JUnitReport
 from tests.report.samples import FAIL, INVALID, for_any_text, publish, result, run_of, run_saying, varied_run
 

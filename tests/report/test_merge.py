@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from specrunner.model.cases import Shard
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import ExitCode
+from specrunner.core.cases import Shard
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import ExitCode
 from specrunner.report.merge import merge_runs
 from tests.report.samples import INVALID, result, run_of, varied_run
 

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from specrunner.model.events import CaseFinished, RunFinished, RunStarted
-from specrunner.model.results import NOT_RUN, Status, Verdict
+from specrunner.core.results import NOT_RUN, CaseFinished, RunFinished, RunStarted, Status, Verdict
 from specrunner.report import progress
 from specrunner.report.terminal import TerminalReport
 from specrunner.report.wording import rerun_command
@@ -228,7 +227,7 @@ import sys
 from pathlib import Path
 from specrunner.report.json_results import JsonReport, read_run
 from specrunner.report.terminal import TerminalReport
-from specrunner.model.events import RunFinished
+from specrunner.core.results import RunFinished
 import specrunner.report.html, specrunner.report.junit
 
 event = RunFinished(read_run(Path("tests/report/results-v1.json")))

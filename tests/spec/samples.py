@@ -5,9 +5,9 @@ import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from specrunner.model.cases import Case, Plan
-from specrunner.model.diagnostics import Diagnostic
-from specrunner.model.setups import Setup
+from specrunner.core.cases import Case, Plan
+from specrunner.core.diagnostics import Diagnostic
+from specrunner.core.setups import Setup
 from specrunner.plan import make_plan
 from specrunner.report.diagnostics import format_diagnostic
 

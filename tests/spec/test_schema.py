@@ -6,9 +6,9 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from specrunner.model import manifests
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.values import Name
+from specrunner.core import checks as manifests
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.values import Name
 from specrunner.spec import key_help
 from specrunner.spec.schema import definition, spec_schema
 from tests.spec.samples import ACCEPTANCE, EXAMPLES, REPOSITORY, message, mistakes, one_test, settings
@@ -48,7 +48,7 @@ def test_each_check_is_described_alike_with_and_without_settings():
     assert bare == {
         name: each["description"] for name, each in definition("checkSettings")["properties"].items()
     }
-    assert set(bare) == {manifest.name for manifest in manifests.BUILT_IN}
+    assert set(bare) == {manifest.name for manifest in manifests.BUILT_IN.values()}
 
 
 def test_the_reference_is_current():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from specrunner.model.values import Call, Chain, Computed, Dict, Filled, Name, Stored, Traits, Written
+from specrunner.core.values import Call, Chain, Computed, Dict, Filled, Name, Stored, Traits, Written
 from tests.spec.samples import cases, message, one_test, option, settings, setup
 
 LINEAR = Call("nn.Linear", (4, 2), {})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from specrunner.model.values import Call, DeviceName, DtypeName, Filled, Name
+from specrunner.core.values import Call, DeviceName, DtypeName, Filled, Name
 from specrunner.plan import make_plan
 from tests.spec.samples import cases, message, one_test, option, setup, setups
 from tests.support import write

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from specrunner.model.values import DtypeName
+from specrunner.core.values import DtypeName
 from tests.spec.samples import (
     cases,
     diagnostics,

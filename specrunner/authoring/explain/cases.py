@@ -11,11 +11,12 @@ from typing import Any
 from specrunner.authoring.explain.tolerances import tolerance_in_words
 from specrunner.authoring.explain.values import formula_in_words, op_in_words, value_in_words
 from specrunner.authoring.spelling import spelled
-from specrunner.model.cases import Case, Plan
-from specrunner.model.manifests import manifest_of
-from specrunner.model.setups import Parallel, Setup, Train
-from specrunner.model.values import Call, Chain, Formula, Name, Stored
-from specrunner.report.text import counted, one_line, time_span
+from specrunner.core.cases import Case, Plan
+from specrunner.core.modes import Parallel
+from specrunner.core.setups import Setup, Train
+from specrunner.core.values import Call, Chain, Formula, Name, Stored
+from specrunner.core.wording import counted
+from specrunner.report.text import one_line, time_span
 from specrunner.spec.files import WrittenTest, read_spec
 from specrunner.spec.schema import definition
 
@@ -65,7 +66,7 @@ def _facts(case: Case, setup: Setup, test: WrittenTest) -> Iterator[tuple[str, s
         yield "Parallel", _MODES[setup.mode].format(setup.parallel)
         unset = Parallel(setup.mode, setup.parallel.world_size, setup.parallel.samples)
         yield from (("Parallel", words) for words in _changed(setup.parallel, unset, setup))
-    if setup.mode not in ("single", "pool") and manifest_of(case.check.name).judges_training:
+    if setup.mode not in ("single", "pool") and case.check.manifest.judges_training:
         yield from (("Training", words) for words in _training(setup.train or Train(), setup))
     yield from (("Check", words) for words in _check(case, setup))
     if tolerance := list(tolerance_in_words(case.check, setup, test)):
@@ -103,7 +104,7 @@ def _training(train: Train, setup: Setup) -> Iterator[str]:
 
 def _check(case: Case, setup: Setup) -> Iterator[str]:
     name, settings = case.check.name, case.check.settings
-    schema = definition("checkSettings")["properties"].get(name) or manifest_of(name).settings_schema or {}
+    schema = definition("checkSettings")["properties"].get(name) or case.check.manifest.settings_schema or {}
     # The tolerance has its own lines, which know what this case's is.
     yield f"{name}: {schema.get('description', 'a check from another package.').partition(' By default')[0]}"
     for key, value in settings.items():

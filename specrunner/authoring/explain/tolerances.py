@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from specrunner.model.checks import ANY_DTYPE, Check
-from specrunner.model.setups import Setup
-from specrunner.model.tolerances import VALUE_TOLERANCES
+from specrunner.core.checks import ANY_DTYPE, Check
+from specrunner.core.setups import Setup
+from specrunner.core.tolerances import VALUE_TOLERANCES
 from specrunner.spec import words
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.nodes import Entries, Node

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from specrunner.authoring.formula_code import with_variables
 from specrunner.authoring.spelling import spelled
-from specrunner.model.setups import Setup
-from specrunner.model.values import (
+from specrunner.core.setups import Setup
+from specrunner.core.values import (
     Call,
     Chain,
     Computed,

@@ -6,14 +6,13 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from specrunner.authoring.errands import Errand, errand_runner
 from specrunner.authoring.export.script import CaseCode, script_text
-from specrunner.execute.endings import how_it_ended
-from specrunner.model.cases import Case, Job, Plan
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.manifests import manifest_of
-from specrunner.model.results import Status, Verdict
-from specrunner.model.setups import Setup
+from specrunner.core.cases import Case, Job, Plan
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.findings import how_it_ended
+from specrunner.core.results import Status, Verdict
+from specrunner.core.setups import Setup
+from specrunner.execute.worker_calls import WorkerCall, worker_caller
 
 _IN_ONE_PROCESS = ("gradcheck", "gradgradcheck", "runs", "expect", "raises", "matches")
 _COVERED = (
@@ -38,7 +37,7 @@ def export(plan: Plan, *, full: bool = False) -> Export:
     codes: list[CaseCode] = []
     first: Setup | None = None
     if jobs:
-        with errand_runner() as runner:
+        with worker_caller() as runner:
             verdicts = runner.verdicts(jobs)
             for setup, case in ((job.setup, case) for job in jobs for case in job.cases):
                 verdict = verdicts[case.info.id]
@@ -49,7 +48,7 @@ def export(plan: Plan, *, full: bool = False) -> Export:
                 else:
                     first = setup
                     function = "specrunner.authoring.worker.exporting:case_code"
-                    errand = Errand(function, (setup, case, verdict, full), setup.import_paths, setup.env)
+                    errand = WorkerCall(function, (setup, case, verdict, full), setup.import_paths, setup.env)
                     codes.append(runner.run(errand))
     sentences = tuple(f"{case} is left out: {reason}" for case, reason in left_out.items())
     if not first:
@@ -82,7 +81,7 @@ def _refusal(case: Case, setup: Setup) -> str | None:
         return f"`{name}` cannot be exported."
     if setup.parallel:
         return f"`{name}` with `mode: {setup.mode}` cannot be exported."
-    if setup.train and manifest_of(name).judges_training:
+    if setup.train and case.check.manifest.judges_training:
         return f"`{name}` with `train` cannot be exported."
     return None
 

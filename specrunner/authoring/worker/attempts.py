@@ -17,14 +17,13 @@ from specrunner.authoring.drafts import Argument, Group
 from specrunner.authoring.worker.guesses import LEFT_OUT, TensorGuess, value_of
 from specrunner.authoring.worker.parameters import Form, Parameter
 from specrunner.authoring.worker.shapes import COMMON, Shape
-from specrunner.build.dtypes import is_inexact, name_of
-from specrunner.build.errors import BuildError, OpRaised, describe, own_frames
-from specrunner.build.nested import leaves
-from specrunner.build.subject import Subject
-from specrunner.checks.backward import random_backward
-from specrunner.checks.entries import as_entries, not_finite
-from specrunner.model.setups import Setup
-from specrunner.model.values import Call, Name, Value
+from specrunner.core.setups import Setup
+from specrunner.core.values import Call, Name, Value
+from specrunner.runtime.backward import random_backward
+from specrunner.runtime.errors import BuildError, OpRaised, describe, own_frames
+from specrunner.runtime.nested import leaves
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import as_entries, is_inexact, name_of, not_finite
 
 CPU = torch.device("cpu")
 _NO_DERIVATIVE = re.compile(r"derivative for .* is not implemented|is not differentiable with respect to")

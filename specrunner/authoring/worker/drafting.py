@@ -18,18 +18,17 @@ from specrunner.authoring.worker.changes import blamed
 from specrunner.authoring.worker.documentation import in_plain_words
 from specrunner.authoring.worker.parameters import Form, Parameter, forms_of
 from specrunner.authoring.worker.search import Search, Tried
-from specrunner.authoring.worker.steps import Steps
-from specrunner.build.errors import suggestion
-from specrunner.build.names import resolve
-from specrunner.checks.trial import Trial, run_check
-from specrunner.checks.verdicts import errored
-from specrunner.model.cases import Case, CaseInfo
-from specrunner.model.checks import Check
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import Verdict
-from specrunner.model.setups import DEFAULT_TIMEOUT, Setup
-from specrunner.model.values import Filled, Name, Value
+from specrunner.core.cases import Case, CaseInfo
+from specrunner.core.checks import Check
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Verdict, errored
+from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
+from specrunner.core.values import Filled, Name, Value
+from specrunner.core.wording import suggestion
+from specrunner.execute.worker.calls import Steps
 from specrunner.report.text import shorten
+from specrunner.runtime.names import resolve
+from specrunner.runtime.trial import Trial, run_check
 
 _MOST_UNDECIDED = 4
 _LONGEST_COMMENT = 64

@@ -15,12 +15,12 @@ from specrunner.authoring.export.script import CaseCode, script_text
 from specrunner.authoring.worker.full_code import full_code
 from specrunner.authoring.worker.short_checks import short_bodies
 from specrunner.authoring.worker.sources import Imports, NotShort
-from specrunner.authoring.worker.steps import Steps
-from specrunner.build.errors import BuildError, OpRaised, describe
-from specrunner.checks.trial import Trial
-from specrunner.model.cases import Case
-from specrunner.model.results import Status, Verdict
-from specrunner.model.setups import Setup
+from specrunner.core.cases import Case
+from specrunner.core.results import Status, Verdict
+from specrunner.core.setups import Setup
+from specrunner.execute.worker.calls import Steps
+from specrunner.runtime.errors import BuildError, OpRaised, describe
+from specrunner.runtime.trial import Trial
 
 _SECONDS_TO_START = 120
 

@@ -16,11 +16,10 @@ import torch
 
 from specrunner.authoring.export.engine_source import EVERYTHING, PACKAGE
 from specrunner.authoring.export.script import CaseCode
-from specrunner.build.files import read_state, read_tensor
-from specrunner.checks.trial import Trial
-from specrunner.model.setups import Setup
-from specrunner.model.values import DeviceName, DtypeName, Filled, Stored
-from specrunner.plan.usage import parts_of
+from specrunner.core.setups import Setup
+from specrunner.core.values import DeviceName, DtypeName, Filled, Stored, parts_of
+from specrunner.runtime.files import read_state, read_tensor
+from specrunner.runtime.trial import Trial
 
 _ABOUT = "It is judged by the real check, whose source stands below."
 _FOLDER = object()
@@ -76,22 +75,22 @@ trials = [Trial(case, setup, (torch.device(setup.device),), {draw})]
 
 def work(rank):
     records = []
-    seat = GroupSeat(trials[0].devices, rank, {size})
+    seat = ProcessGroupContext(trials[0].devices, rank, {size})
     Rank(trials, seat, lambda place, record=None: record and records.append(pack(record))).run()
     return records
 
-referee = Referee(trials)
+referee = Evaluators(trials)
 for packed in zip(*on_ranks(THIS_CASE, rank, {size}, work)):
     tensors = {{digest: blob for _, blobs in packed for digest, blob in blobs.items()}}
     referee.take(unpack([record for record, _ in packed], tensors))
 require_pass(*referee.verdicts(None))"""
 _FOR_RANKS = {
-    "checks.trial": {"Trial"},
+    "runtime.trial": {"Trial"},
     "execute.worker.state": {"apply_settings"},
-    "parallel.rank": {"Rank"},
-    "parallel.records": {"pack", "unpack"},
-    "parallel.referee": {"Referee"},
-    "parallel.seats": {"GroupSeat"},
+    "training.rank": {"Rank"},
+    "training.records": {"pack", "unpack"},
+    "training.evaluation": {"Evaluators"},
+    "training.context": {"ProcessGroupContext"},
 }
 
 
@@ -102,21 +101,21 @@ def full_code(trial: Trial) -> CaseCode:
     lines = [f"setup = {descriptions.source(portable)}", f"case = {descriptions.source(case)}"]
     check = f"checks.{case.check.name}"
     # Modules that ours look up by name, or import only when they need them.
-    indirect = ["checks.compiling"] * ("compile" in case.check.settings)
+    indirect = ["runtime.compiling"] * ("compile" in case.check.settings)
     if setup.parallel:
         lines.append(_ON_RANKS.format(draw=trial.draw, size=setup.parallel.world_size))
         names = descriptions.names | _FOR_RANKS
-        indirect += check, "parallel.modes.ddp"
+        indirect += check, "training.modes.ddp"
     else:
         lines.append(_IN_ONE_PROCESS)
-        names = descriptions.names | {check: {"check"}, "checks.trial": {"Trial", "run_check"}}
+        names = descriptions.names | {check: {"check"}, "runtime.trial": {"Trial", "run_check"}}
         names["execute.worker.state"] = {"ProcessState"}
     if any(
         type(part) is Filled and math.prod(part.shape) > 10**6
         for part in parts_of([setup.inputs, setup.options, setup.given])
     ):
-        names["build"] = {"tensors"}
-        lines.insert(0, "tensors._ALWAYS_FITS = math.inf  # or psutil would be asked about free memory")
+        names["runtime"] = {"inputs"}
+        lines.insert(0, "inputs._ALWAYS_FITS = math.inf  # or psutil would be asked about free memory")
     imports = [f"from {PACKAGE}.{each} import {', '.join(sorted(names[each]))}" for each in sorted(names)]
     body = "\n".join(["folder = unpacked(SOURCES, DATA)", *imports, "", *lines])
     wanted = [(module, name) for module in names for name in names[module]]

@@ -17,7 +17,7 @@ from specrunner.authoring.worker import shapes
 from specrunner.authoring.worker.documentation import ExampleTensor, quoted_words
 from specrunner.authoring.worker.parameters import Form, Kind, Parameter, constructor_parameters
 from specrunner.authoring.worker.shapes import OTHER_WIDTH, WIDTH, Shape
-from specrunner.model.values import Call, Dict, DtypeName, Filled, Traits, Value, Written
+from specrunner.core.values import Call, Dict, DtypeName, Filled, Traits, Value, Written
 
 LEFT_OUT: Any = ...
 

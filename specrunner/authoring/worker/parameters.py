@@ -14,7 +14,8 @@ import torch
 from torch import nn
 
 from specrunner.authoring.worker import documentation
-from specrunner.build.signatures import function_signature, operator_schemas, python_names
+from specrunner.runtime.ops import function_signature, python_names
+from specrunner.runtime.torch_internals import operator_schemas
 
 Kind: TypeAlias = Literal[
     "tensor", "tensors", "int", "ints", "float", "floats", "bool", "text", "module", "dtype"

@@ -23,9 +23,9 @@ from specrunner.authoring.worker.attempts import Candidate, Outcome, Reach
 from specrunner.authoring.worker.changes import changes
 from specrunner.authoring.worker.guesses import LEFT_OUT, TensorGuess, guesses_for, starting_guess
 from specrunner.authoring.worker.parameters import Form
-from specrunner.authoring.worker.steps import Steps
-from specrunner.model.setups import Setup
-from specrunner.model.values import Value
+from specrunner.core.setups import Setup
+from specrunner.core.values import Value
+from specrunner.execute.worker.calls import Steps
 
 _MOST_ATTEMPTS = 4000
 _MOST_SECONDS = 30

@@ -19,19 +19,17 @@ from specrunner.authoring.worker.sources import (
     parameter_list,
     value_source,
 )
-from specrunner.build.arguments import Arguments
-from specrunner.build.dtypes import dtype_named
-from specrunner.build.errors import OpRaised
-from specrunner.build.subject import Subject
-from specrunner.build.values import Values
-from specrunner.checks.tolerances import bounds_for
-from specrunner.checks.trial import Trial, run_check
+from specrunner.core.results import Status, Verdict
+from specrunner.core.setups import TorchSettings
+from specrunner.core.values import Computed, Formula, Written, parts_of
 from specrunner.gradients.strides import STRIDED_GRADIENT, STRIDED_INPUT
 from specrunner.gradients.tolerance import ATOL, RTOL
-from specrunner.model.results import Status, Verdict
-from specrunner.model.setups import TorchSettings
-from specrunner.model.values import Computed, Formula, Written
-from specrunner.plan.usage import parts_of
+from specrunner.runtime.comparison import bounds_for
+from specrunner.runtime.errors import OpRaised
+from specrunner.runtime.inputs import Arguments, Values
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import dtype_named
+from specrunner.runtime.trial import Trial, run_check
 
 _MOST_ENTRIES_FOR_TORCH = 600
 """torch's check calls the op twice for each entry, and builds the whole Jacobian."""

@@ -19,15 +19,14 @@ from specrunner.authoring.worker.sources import (
     tensor_source,
     value_source,
 )
-from specrunner.build.arguments import Arguments
-from specrunner.build.dtypes import is_inexact
-from specrunner.build.names import resolve
-from specrunner.build.nested import item_name
-from specrunner.build.seeds import derived_seed
-from specrunner.build.signatures import function_signature
-from specrunner.build.subject import Subject
-from specrunner.build.values import Values
-from specrunner.model.values import Call, Chain, Formula, Name, Op, Value
+from specrunner.core.values import Call, Chain, Formula, Name, Op, Value
+from specrunner.runtime.inputs import Arguments, Values
+from specrunner.runtime.names import resolve
+from specrunner.runtime.nested import item_name
+from specrunner.runtime.ops import function_signature
+from specrunner.runtime.seeds import derived_seed
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import is_inexact
 
 
 def builder(name: str, values: Values, arguments: Arguments, imports: Imports, model: list[str]) -> str:

@@ -21,13 +21,14 @@ from specrunner.authoring.worker.sources import (
     parameter_list,
     tensor_source,
 )
-from specrunner.build.subject import Subject
-from specrunner.checks.trial import Trial
-from specrunner.model.setups import Parallel, Train
-from specrunner.model.values import Call, Name
-from specrunner.parallel.batches import Batch
-from specrunner.parallel.losses import Loss
-from specrunner.parallel.seats import Seat
+from specrunner.core.modes import Parallel
+from specrunner.core.setups import Train
+from specrunner.core.values import Call, Name
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.trial import Trial
+from specrunner.training.batches import Batch
+from specrunner.training.context import RankContext
+from specrunner.training.losses import Loss
 
 _WRAPPER_KEYS = ("broadcast_buffers", "bucket_cap_mb", "find_unused_parameters", "static_graph")
 
@@ -96,7 +97,7 @@ def _loss(subject: Subject, batch: Batch, imports: Imports) -> Iterator[str]:
         yield f"return {formula_source(formula, names, subject.values, imports)}"
         return
     # The default loss draws its targets when it first sees the outputs.
-    seat = Seat((subject.device,))
+    seat = RankContext((subject.device,))
     loss, (whole,) = Loss(None, subject, seat), batch.slices(seat, 1)
     loss(whole, whole.drawn, subject.model, subject.forward())
     targets = loss._targets.items()

@@ -20,11 +20,11 @@ from torch import Tensor
 
 from specrunner.authoring.formula_code import with_variables
 from specrunner.authoring.standalone import subjects
-from specrunner.build.names import PREDEFINED, resolve
-from specrunner.build.nested import item_name
-from specrunner.build.values import Values
-from specrunner.model.setups import Setup
-from specrunner.model.values import Dict, Filled, Formula, Value
+from specrunner.core.setups import Setup
+from specrunner.core.values import Dict, Filled, Formula, Value
+from specrunner.runtime.inputs import Values
+from specrunner.runtime.names import PREDEFINED, resolve
+from specrunner.runtime.nested import item_name
 
 _MOST_LITERAL_ENTRIES = 200
 

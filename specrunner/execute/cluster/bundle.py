@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from specrunner.model.cases import Job
-from specrunner.model.checks import SNAPSHOT_FOLDER
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.results import Result, Verdict
-from specrunner.model.values import Stored
+from specrunner.core.cases import Job
+from specrunner.core.checks import SNAPSHOT_FOLDER
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Result, Verdict
+from specrunner.core.values import Stored
 from specrunner.plan.dependencies import files_by_spec, installed_from_here, written_in
 
 LARGEST_BUNDLE = 10**9

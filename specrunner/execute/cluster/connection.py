@@ -10,8 +10,8 @@ import uuid
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
+from specrunner.core.diagnostics import UsageError
 from specrunner.execute.engine import EngineFailed
-from specrunner.model.diagnostics import UsageError
 
 try:
     import distributed

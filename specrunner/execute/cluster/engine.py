@@ -6,15 +6,14 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 
+from specrunner.core.cases import Job
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Result, differing_versions, joined_properties
 from specrunner.execute.cluster.bundle import pack
 from specrunner.execute.cluster.connection import Connection
 from specrunner.execute.cluster.dispatch import Dispatch, Findings
 from specrunner.execute.cluster.queue import JobQueue
 from specrunner.execute.options import EngineOptions
-from specrunner.model.cases import Job
-from specrunner.model.diagnostics import UsageError
-from specrunner.model.properties import differing_versions, joined_properties
-from specrunner.model.results import Result
 from specrunner.version import __version__
 
 

@@ -12,14 +12,14 @@ import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from specrunner.core.cases import Job
+from specrunner.core.results import Result
+from specrunner.core.setups import Setup
 from specrunner.execute.cluster.bundle import Bundle, Mirror
 from specrunner.execute.engine import first_cause
 from specrunner.execute.ledger import Ledger
 from specrunner.execute.local import LocalEngine, make_scratch_folder
 from specrunner.execute.options import EngineOptions
-from specrunner.model.cases import Job
-from specrunner.model.results import Result
-from specrunner.model.setups import Setup
 from specrunner.version import __version__
 
 

@@ -6,9 +6,9 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from specrunner.model.cases import Job
-from specrunner.model.results import Result, Status, Verdict
-from specrunner.model.setups import Setup
+from specrunner.core.cases import Job
+from specrunner.core.results import Result, Status, Verdict
+from specrunner.core.setups import Setup
 
 
 class JobQueue:

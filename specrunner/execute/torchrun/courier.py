@@ -14,10 +14,10 @@ from collections.abc import Callable
 
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from specrunner.build.errors import first_line
 from specrunner.execute.torchrun.launch import Launch
 from specrunner.execute.torchrun.messages import Lost, Parcel
 from specrunner.execute.wire import Channel
+from specrunner.runtime.errors import first_line
 
 _SECONDS_TO_JOIN = 120
 _SECONDS_OF_SILENCE = 10

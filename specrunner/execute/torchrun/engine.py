@@ -8,6 +8,10 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from specrunner.core.cases import Job
+from specrunner.core.modes import RANK_PROCESS_MODES
+from specrunner.core.results import Result, Status, Verdict
+from specrunner.core.setups import Setup
 from specrunner.execute.engine import EngineFailed, first_cause
 from specrunner.execute.ledger import Ledger
 from specrunner.execute.local import LocalEngine
@@ -21,9 +25,6 @@ from specrunner.execute.torchrun.launch import Launch
 from specrunner.execute.torchrun.messages import Begin, Goodbye, Hello, News, Refused
 from specrunner.execute.torchrun.post import ContactLost, Post
 from specrunner.execute.torchrun.remote_rank import RemoteRank
-from specrunner.model.cases import Job
-from specrunner.model.results import Result, Status, Verdict
-from specrunner.model.setups import RANK_PROCESS_MODES, Setup
 
 _SECONDS_TO_SAY_GOODBYE = 2
 

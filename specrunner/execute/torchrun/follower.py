@@ -8,6 +8,7 @@ import dataclasses
 import socket
 from pathlib import Path
 
+from specrunner.core.setups import Setup
 from specrunner.execute.child import Child, ChildDied
 from specrunner.execute.engine import first_cause
 from specrunner.execute.local import LocalEngine
@@ -17,7 +18,6 @@ from specrunner.execute.servers import CannotStart
 from specrunner.execute.torchrun.launch import Launch
 from specrunner.execute.torchrun.messages import Begin, Begun, Goodbye, Hello, News, Order, Refused, Stack
 from specrunner.execute.torchrun.post import ContactLost, Post
-from specrunner.model.setups import Setup
 from specrunner.version import __version__
 
 _SECONDS_TO_SAY_GOODBYE = 0.3

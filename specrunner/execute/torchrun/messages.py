@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from specrunner.model.setups import Setup
+from specrunner.core.setups import Setup
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,8 @@ import asyncio
 from collections import defaultdict, deque
 from typing import Any
 
+from specrunner.core.findings import how_it_ended
 from specrunner.execute.child import Child, ChildDied
-from specrunner.execute.endings import how_it_ended
 from specrunner.execute.engine import EngineFailed
 from specrunner.execute.messages import Start
 from specrunner.execute.servers import Servers

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch  # noqa: F401  (for whoever stops here)
 
-from specrunner.build.errors import OpRaised
-from specrunner.checks.trial import Trial
-from specrunner.model.results import Verdict
+from specrunner.core.results import Verdict
+from specrunner.runtime.errors import OpRaised
+from specrunner.runtime.trial import Trial
 
 
 def stop_at_failure(trial: Trial, verdict: Verdict) -> None:

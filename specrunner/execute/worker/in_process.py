@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 
+from specrunner.core.cases import Job
+from specrunner.core.modes import RANK_PROCESS_MODES
 from specrunner.execute.ledger import Attempt, Ledger
 from specrunner.execute.messages import Task
 from specrunner.execute.options import EngineOptions
@@ -24,8 +26,6 @@ from specrunner.execute.worker.debugger import stop_at_failure
 from specrunner.execute.worker.start import use_device
 from specrunner.execute.worker.state import ProcessState
 from specrunner.execute.worker.tasks import perform, trials_of
-from specrunner.model.cases import Job
-from specrunner.model.setups import RANK_PROCESS_MODES
 
 
 async def run_in_process(

@@ -13,15 +13,15 @@ import torch
 import torch.distributed as dist
 from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
-from specrunner.build.errors import BuildError, OpRaised, op_code
-from specrunner.checks.trial import Trial
 from specrunner.execute.rank_messages import Arrived, Assignment, Raised, Seating
 from specrunner.execute.wire import Channel
 from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import apply_settings, use_threads
-from specrunner.parallel.rank import Rank
-from specrunner.parallel.records import Record, Report, pack
-from specrunner.parallel.seats import GroupSeat, use_loopback
+from specrunner.runtime.errors import BuildError, OpRaised, op_code
+from specrunner.runtime.trial import Trial
+from specrunner.training.context import ProcessGroupContext, use_loopback
+from specrunner.training.rank import Rank
+from specrunner.training.records import Record, Report, pack
 
 _IN_GLOO = "gloo/transport/"
 """gloo raises plain `RuntimeError`s, which start with the path of its source file."""
@@ -44,7 +44,7 @@ def serve(channel: Channel) -> None:
         if wanted := channel.receive():
             channel.send({digest: tensors[digest] for digest in wanted})
 
-    rank = Rank(trials, GroupSeat(trials[0].devices, seating.rank, parallel.world_size), meet)
+    rank = Rank(trials, ProcessGroupContext(trials[0].devices, seating.rank, parallel.world_size), meet)
     try:
         _join(seating, parallel.world_size, datetime.timedelta(seconds=parallel.barrier_timeout))
         rank.run()

@@ -7,12 +7,12 @@ from specrunner.execute.rank_messages import Gathered
 from specrunner.execute.wire import Channel
 from specrunner.execute.worker.rank import take_up
 from specrunner.execute.worker.start import end_output
-from specrunner.parallel.records import unpack
-from specrunner.parallel.referee import Referee
+from specrunner.training.evaluation import Evaluators
+from specrunner.training.records import unpack
 
 
 def serve(channel: Channel) -> None:
-    referee = Referee(take_up(channel.receive()))
+    referee = Evaluators(take_up(channel.receive()))
     while isinstance(message := channel.receive(), Gathered):
         referee.take(unpack(message.records, message.tensors))
         channel.send(Ready())

@@ -14,10 +14,10 @@ import torch
 import torch.distributed as dist
 from torch.nn.modules import module as module_hooks
 
-from specrunner.build.dtypes import dtype_named
-from specrunner.build.names import AFTER_IMPORT, SET_BY_IMPORTS
+from specrunner.core.setups import TorchSettings
 from specrunner.execute.worker.traces import Traces
-from specrunner.model.setups import TorchSettings
+from specrunner.runtime.names import AFTER_IMPORT, SET_BY_IMPORTS
+from specrunner.runtime.tensors import dtype_named
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,16 +10,15 @@ from collections.abc import Sequence
 
 import torch
 
-from specrunner.build.errors import describe
 from specrunner.checks import expect, gradcheck, raises, runs  # noqa: F401  (loaded once, before the fork)
-from specrunner.checks.trial import Trial, run_check
-from specrunner.checks.verdicts import failed
+from specrunner.core.results import OUT_OF_MEMORY, Status, Verdict, failed
 from specrunner.execute.messages import Batch, Done, Ready, Task
 from specrunner.execute.wire import Channel
 from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import ProcessState, use_threads
-from specrunner.model.results import OUT_OF_MEMORY, Status, Verdict
-from specrunner.parallel import pool
+from specrunner.runtime import pool
+from specrunner.runtime.errors import describe
+from specrunner.runtime.trial import Trial, run_check
 
 # After this long a worker hands back the rest of its batch, which idle workers can then share.
 _BATCH_SECONDS = 0.2
@@ -60,9 +59,9 @@ def trials_of(task: Task, devices: tuple[torch.device, ...], update_snapshots: b
 
 def perform(task: Task, trials: Sequence[Trial]) -> list[Verdict]:
     if task.action == "train":
-        from specrunner.parallel.one_process import train_and_judge
+        from specrunner.training.evaluation import train_and_evaluate
 
-        return train_and_judge(trials)
+        return train_and_evaluate(trials)
     if task.action == "check":
         return [run_check(trial) for trial in trials]
     step = pool.record if task.action == "record" else pool.compare

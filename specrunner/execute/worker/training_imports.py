@@ -6,11 +6,12 @@ import importlib
 import torch._dynamo
 
 from specrunner.checks import checkpoint, loss_decreases, ranks_agree, same_as_single  # noqa: F401
+from specrunner.core.modes import TRAINING_MODES
 from specrunner.execute.worker import rank, rank_referee  # noqa: F401
-from specrunner.parallel import one_process  # noqa: F401
-from specrunner.parallel.modes import MODES, mode_named
+from specrunner.training import evaluation  # noqa: F401
+from specrunner.training.modes import mode_named
 
-for name in MODES:
+for name in TRAINING_MODES:
     mode_named(name)
 
 # Two things that some versions of torch do in each rank, which copy a sixth of the pages that it touches.

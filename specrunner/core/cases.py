@@ -1,0 +1,103 @@
+"""Cases, the jobs that group them, and the plan of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from specrunner.core.checks import Check
+from specrunner.core.diagnostics import Diagnostic, InvalidFile
+from specrunner.core.setups import Setup
+
+
+@dataclass(frozen=True, slots=True)
+class CaseInfo:
+    """What reports know about a case."""
+
+    order: int
+    """Sorts a run's cases into spec order. Unique in a plan, and the same in each of its shards."""
+    path: str
+    """With forward slashes; relative to the working folder when the file is inside it."""
+    line: int
+    last_line: int
+    """With `line`, the lines of the test in its file."""
+    test: str
+    variant: str
+    """What stands between the id's brackets, such as `batch=2,cpu,float64`."""
+    check: str
+    """The check as the id spells it, such as `expect#2`."""
+    device: str
+    dtype: str
+    ranks: int | None = None
+    row: Mapping[str, bool | int | float | str] = field(default_factory=dict)
+    """The row's variables, for reports. A value that is no finite number or boolean is its short spelling."""
+    tags: tuple[str, ...] = ()
+    description: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.test}[{self.variant}]::{self.check}"
+
+    @property
+    def id(self) -> str:
+        return f"{self.path}::{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    info: CaseInfo
+    check: Check
+    skip: str | None = None
+    """The author's reason, when `skip` applies to this case."""
+    known_failure: str | None = None
+    problem: Diagnostic | None = None
+    """A mistake that leaves the file valid, such as an unused input. Unless skipped, the case is an error."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """The selected cases of one setup: work for one process, one rank group or one pool."""
+
+    setup: Setup
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Which cases to keep. A case must satisfy each field that is set."""
+
+    keywords: tuple[str, ...] = ()
+    """The id contains one of these, in any letter case."""
+    tags: tuple[str, ...] = ()
+    """The test has one of these."""
+    devices: tuple[str, ...] = ()
+    """The case is for one of these, as typed; `cuda` also keeps `cuda:1`."""
+    ids: frozenset[str] | None = None
+    """The id is one of these. Ids that no longer exist are not an error."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    number: int
+    """From 1."""
+    count: int
+    fingerprint: str
+    """Equal for shards that split the same cases in the same way."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    jobs: tuple[Job, ...]
+    invalid: tuple[InvalidFile, ...] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """The text of each spec file that was read, by `CaseInfo.path`."""
+    titles: Mapping[str, str] = field(default_factory=dict)
+    """The `title` of each file that has one."""
+    seed: int = 0
+    """The run's seed, which is already part of each setup's."""
+    shard: Shard | None = None
+    warnings: tuple[str, ...] = ()
+
+    def cases(self) -> Iterator[Case]:
+        for job in self.jobs:
+            yield from job.cases

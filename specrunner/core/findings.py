@@ -1,0 +1,95 @@
+"""Why a case did not pass, as data. A finding is put into words only when it becomes a verdict.
+
+Code that needs a fact about a failure reads `Verdict.finding`, and never the headline. Findings travel from
+workers to the main process, so they hold plain numbers and text, and no tensors.
+"""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+
+class Finding:
+    """The base of all findings. A subclass is a frozen dataclass."""
+
+    kind: ClassVar[str] = "CheckFailed"
+    """One word for JUnit's `type`."""
+    is_error: ClassVar[bool] = False
+    """Nothing could be judged, as opposed to the op being judged wrong."""
+
+    def headline(self) -> str:
+        """What was found, in one line."""
+        raise NotImplementedError
+
+    def details(self) -> Iterable[str]:
+        """Paragraphs that follow the headline."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Raised(Finding):
+    """The code under test raised an exception. A pass of `raises` has this finding too."""
+
+    stage: str
+    """Such as `forward`."""
+    error: str
+    """The exception's class and the first line of its message, as `runtime.errors.describe` gives them."""
+    stack: tuple[str, ...] = ()
+
+    def headline(self) -> str:
+        return f"The {self.stage} raised {self.error}"
+
+    def details(self) -> Iterable[str]:
+        return self.stack
+
+
+def how_it_ended(code: int | None) -> str:
+    """An exit code in words, such as `was killed by SIGSEGV`."""
+    if code is None:
+        return "was lost with its fork server"
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    return f"was killed by {name}"
+
+
+@dataclass(frozen=True)
+class Crash(Finding):
+    """A process ended before its case did."""
+
+    kind = "Crash"
+    is_error = True
+    exit_code: int | None
+    """Negative for a signal, and `None` when the fork server went first."""
+    stack: tuple[str, ...] = ()
+    process: str = "The process"
+
+    def headline(self) -> str:
+        return f"{self.process} {how_it_ended(self.exit_code)} before the case ended."
+
+    def details(self) -> Iterable[str]:
+        if self.exit_code == -signal.SIGKILL:
+            yield "The system sends SIGKILL when it runs out of memory."
+        if self.exit_code == -signal.SIGSEGV:
+            yield "Compiled code touched memory that is not its own."
+        yield from self.stack
+
+
+@dataclass(frozen=True)
+class WrongGradient(Finding):
+    """The gradient check failed. It has worded its own findings, since `specrunner.gradcheck` raises them."""
+
+    kind = "WrongGradient"
+    summary: str
+    explanation: tuple[str, ...] = ()
+    strided: str | None = None
+    """`input` or `gradient`, if it fails only when that is not contiguous."""
+
+    def headline(self) -> str:
+        return self.summary
+
+    def details(self) -> Iterable[str]:
+        return self.explanation

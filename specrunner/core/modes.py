@@ -1,0 +1,84 @@
+"""The definition of each mode in which a test can run, and the settings under `parallel`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from specrunner.core.values import Call, Name
+
+
+@dataclass(frozen=True, slots=True)
+class ModeDefinition:
+    """What the stages that import no torch know about a mode."""
+
+    name: str
+    training: str = ""
+    """For a mode that trains, its class in `training/modes/`, as `file:Class`."""
+    ranks: Literal["none", "replicas", "processes"] = "none"
+    """Whether `world_size` counts replicas in one process, or processes in a group."""
+    explanation: str = ""
+    """What `explain` says. `{0}` is the test's `Parallel`."""
+
+
+_SIZE = "at a world size of {0.world_size}"
+_SLICES = f"{_SIZE}: a process for each slice of the batch"
+_DEFINITIONS = (
+    # These two are never written: a test with neither `parallel` nor `train`, and one with only `train`.
+    ModeDefinition("single"),
+    ModeDefinition("train", "base:Mode"),
+    ModeDefinition("pool", explanation="a pool of processes, on {0.samples} independent draws of the inputs"),
+    ModeDefinition(
+        "data_parallel",
+        "data_parallel:DataParallel",
+        "replicas",
+        "nn.DataParallel, with the batch shared out among {0.world_size} replicas",
+    ),
+    ModeDefinition("ddp", "ddp:Ddp", "processes", f"DistributedDataParallel {_SLICES}"),
+    ModeDefinition("fsdp", "fsdp:Fsdp", "processes", f"fully_shard {_SLICES}"),
+    ModeDefinition(
+        "bmuf",
+        "bmuf:Bmuf",
+        "processes",
+        f"block momentum {_SIZE}: each process trains alone between averages",
+    ),
+)
+MODES = {mode.name: mode for mode in _DEFINITIONS}
+
+ALL_MODES = frozenset(MODES)
+TRAINING_MODES = frozenset(name for name, mode in MODES.items() if mode.training)
+MULTI_RANK_MODES = frozenset(name for name, mode in MODES.items() if mode.ranks != "none")
+RANK_PROCESS_MODES = frozenset(name for name, mode in MODES.items() if mode.ranks == "processes")
+ONE_PROCESS_MODES = frozenset({"single", "train"})
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    rank: int
+    step: int
+    action: Literal["crash", "raise", "hang", "delay"]
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Parallel:
+    mode: str
+    world_size: int = 2
+    samples: int = 8
+    workers_per_device: int | None = None
+    """`None` is 2 on a CPU and 1 elsewhere."""
+    backend: Literal["auto", "gloo", "nccl"] = "auto"
+    find_unused_parameters: bool = False
+    broadcast_buffers: bool = True
+    static_graph: bool = False
+    bucket_cap_mb: float | None = None
+    comm_hook: Name | None = None
+    sync_batchnorm: bool = False
+    transform: Name | Call | None = None
+    barrier_timeout: float = 30.0
+    fault: Fault | None = None
+    block_steps: int = 1
+    block_momentum: float | None = None
+    """`None` is 1 - 1/ranks."""
+    block_lr: float = 1.0
+    nesterov: bool = False

@@ -1,0 +1,195 @@
+"""How cases and runs ended, and the events that tell subscribers about them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Any, TypeAlias
+
+from specrunner.core.cases import CaseInfo, Shard
+from specrunner.core.diagnostics import InvalidFile
+from specrunner.core.findings import Finding
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+    SKIPPED = "skipped"
+
+    @property
+    def is_bad(self) -> bool:
+        return self in (Status.FAILED, Status.ERROR)
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FAILURES = 1
+    INVALID = 2
+    BUG = 3
+    NOTHING_RAN = 5
+    INTERRUPTED = 130
+    TERMINATED = 143
+
+
+KNOWN_FAILURE = "KnownFailure"
+"""The kind of the skip that a known failure ends as. Unlike other skips, it ran."""
+NOT_RUN = "NotRun"
+"""The kind of the skip for a case that the run stopped before."""
+OUT_OF_MEMORY = "OutOfMemory"
+"""The kind of the error after which a case that shared its GPU is tried again alone."""
+INTERNAL_ERROR = "InternalError"
+"""The kind of the error for a bug in specrunner."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    status: Status
+    headline: str = ""
+    """One line. A pass may have one too, such as `10 of 10 samples succeeded`."""
+    details: tuple[str, ...] = ()
+    """Paragraphs of plain text; one may span lines, as a stack does."""
+    kind: str = ""
+    """One word for JUnit's `type`, such as `Timeout` or the exception's class."""
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """Strict JSON, so no NaN or infinity. Reports know these keys, and JSON results keep any other:
+
+    - `figures`: `{label with its unit: number}`
+    - `gradient`: the gradient check's result, whose `error_map` is null or
+      `{variable, output, row_label, column_label, cells}`, with `cells` as rows of numbers from 0 to 1
+    - `distances`: for each rank, its distance from the single run at each step (null where not finite)
+    """
+    notes: tuple[str, ...] = ()
+    """What the reader should see even beside a pass, such as `emulated on a CPU`."""
+    finding: Finding | None = field(default=None, compare=False, repr=False)
+    """What the words were made from. JSON results leave it out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    case: CaseInfo
+    verdict: Verdict
+    started: float = 0.0
+    """Seconds since the epoch; 0 for a case that never started."""
+    duration: float = 0.0
+    devices: tuple[str, ...] = ()
+    """Where it really ran, such as `cuda:1`."""
+    pids: tuple[int, ...] = ()
+    host: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    earlier_attempts: tuple[Verdict, ...] = ()
+    """The failures that `retries` ran again."""
+
+    @property
+    def flaky(self) -> bool:
+        return self.verdict.status is Status.PASSED and bool(self.earlier_attempts)
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """A whole run: all that any report shows."""
+
+    results: tuple[Result, ...]
+    """One for each planned case, in spec order."""
+    invalid: tuple[InvalidFile, ...] = ()
+    started: float = 0.0
+    duration: float = 0.0
+    seed: int = 0
+    host: str = ""
+    properties: Mapping[str, str] = field(default_factory=dict)
+    """Versions and devices, such as `{"torch": "2.13.0", "devices": "cpu, cuda:0"}`."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    titles: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    fatal: str | None = None
+    """Why the engine could not go on, such as a worker that cannot start."""
+    signal: int | None = None
+    """The number of the signal that interrupted the run."""
+    allow_empty: bool = False
+    shard: Shard | None = None
+
+    @property
+    def exit_code(self) -> ExitCode:
+        verdicts = [result.verdict for result in self.results]
+        if self.signal is not None:
+            return ExitCode(128 + self.signal)
+        if any(verdict.kind == INTERNAL_ERROR for verdict in verdicts):
+            return ExitCode.BUG
+        if self.invalid:
+            return ExitCode.INVALID
+        if self.fatal or any(verdict.status.is_bad for verdict in verdicts):
+            return ExitCode.FAILURES
+        ran = any(verdict.status is Status.PASSED or verdict.kind == KNOWN_FAILURE for verdict in verdicts)
+        return ExitCode.OK if ran or self.allow_empty else ExitCode.NOTHING_RAN
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted:
+    cases: int
+    invalid: tuple[InvalidFile, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CaseFinished:
+    """Sent once for each case, in the order that they end."""
+
+    result: Result
+
+
+@dataclass(frozen=True, slots=True)
+class RunFinished:
+    run: Run
+
+
+Event: TypeAlias = RunStarted | CaseFinished | RunFinished
+Subscriber: TypeAlias = Callable[[Event], None]
+
+
+def joined(lists: Iterable[str]) -> str:
+    """The union of comma-separated lists, such as each machine's devices."""
+    return ", ".join(dict.fromkeys(item for each in lists for item in each.split(", ") if item))
+
+
+def joined_properties(properties: Collection[Mapping[str, str]]) -> dict[str, str]:
+    names = dict.fromkeys(name for each in properties for name in each)
+    return {name: joined(each.get(name, "") for each in properties) for name in names}
+
+
+def differing_versions(
+    by_place: Mapping[str, Mapping[str, str]],
+) -> Iterator[tuple[str, dict[str, list[str]]]]:
+    """Each package that has several versions, with the places of each. CPU and GPU builds count as one."""
+    for package in ("specrunner", "torch"):
+        places = defaultdict(list)
+        for place, properties in by_place.items():
+            # A machine that had no case starts no worker, and so knows no torch.
+            if package in properties:
+                places[properties[package].partition("+")[0]].append(place)
+        if len(places) > 1:
+            yield package, places
+
+
+def verdict_of(finding: Finding, *advice: str, **fields: Any) -> Verdict:
+    """Puts a finding into words. `advice` closes the details."""
+    status = Status.ERROR if finding.is_error else Status.FAILED
+    fields.setdefault("kind", finding.kind)
+    return Verdict(status, finding.headline(), (*finding.details(), *advice), finding=finding, **fields)
+
+
+def passed(headline: str = "", *details: str, **fields: Any) -> Verdict:
+    return Verdict(Status.PASSED, headline, details, **fields)
+
+
+def failed(headline: str, *details: str, kind: str = "CheckFailed", **fields: Any) -> Verdict:
+    return Verdict(Status.FAILED, headline, details, kind, **fields)
+
+
+def errored(headline: str, *details: str, kind: str = "SpecError", **fields: Any) -> Verdict:
+    return Verdict(Status.ERROR, headline, details, kind, **fields)
+
+
+def skipped(headline: str) -> Verdict:
+    return Verdict(Status.SKIPPED, headline)

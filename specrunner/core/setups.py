@@ -1,0 +1,90 @@
+"""What one test asks for once its row, device, dtype and world size are chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from specrunner.core.modes import (
+    Parallel,
+)
+from specrunner.core.values import Call, Formula, Name, Op, Stored, Value
+
+DEFAULT_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class Requirements:
+    gpus: int = 0
+    packages: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    torch: str | None = None
+    """A valid version specifier, such as `>=2.12`."""
+
+
+@dataclass(frozen=True, slots=True)
+class TorchSettings:
+    """The `settings` key. `None` leaves torch's own default in force."""
+
+    cudnn_benchmark: bool | None = None
+    deterministic: bool | None = None
+    tf32: bool | None = None
+    threads: int | None = None
+    autocast: str | None = None
+    """The dtype to cast to."""
+    default_dtype: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Train:
+    loss: Formula | None = None
+    optimizer: Name | Call | None = None
+    scheduler: Name | Call | None = None
+    steps: int = 3
+    accumulate: int = 1
+    clip_grad_norm: float | None = None
+
+
+Weights: TypeAlias = Stored | Mapping[str, Value] | Literal["random"]
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """Everything that a test's checks share. Times are in seconds."""
+
+    op: Op
+    folder: str
+    """The spec's folder, absolute."""
+    import_paths: tuple[str, ...]
+    """Absolute, in search order: the spec's folder, its `paths`, the working folder."""
+    imports: tuple[Name, ...] = ()
+    inputs: Mapping[str, Value] = field(default_factory=dict)
+    options: Mapping[str, Value] = field(default_factory=dict)
+    given: Mapping[str, Value] = field(default_factory=dict)
+    call: Formula | None = None
+    device: str = "cpu"
+    dtype: str = "float64"
+    eval: bool = False
+    weights: Weights | None = None
+    parallel: Parallel | None = None
+    train: Train | None = None
+    seed: int = 0
+    """The test's own seed plus the run's."""
+    run_seed: int = 0
+    repeat: int = 1
+    timeout: float = DEFAULT_TIMEOUT
+    retries: int = 0
+    requires: Requirements = Requirements()
+    env: Mapping[str, str] = field(default_factory=dict)
+    settings: TorchSettings = TorchSettings()
+
+    @property
+    def mode(self) -> str:
+        if self.parallel:
+            return self.parallel.mode
+        return "train" if self.train else "single"
+
+    @property
+    def device_kind(self) -> str:
+        return self.device.partition(":")[0]

@@ -1,0 +1,173 @@
+"""Every default tolerance. Checks and `explain` both read these rules, so they cannot disagree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+EPSILON = {
+    "float64": 2.0**-52,
+    "complex128": 2.0**-52,
+    "float32": 2.0**-23,
+    "complex64": 2.0**-23,
+    "float16": 2.0**-10,
+    "complex32": 2.0**-10,
+    "bfloat16": 2.0**-7,
+}
+"""The distance from 1 to the next number, as `torch.finfo` gives it."""
+_FLOAT8_EPSILON = 2.0**-3
+
+
+def epsilon(dtype: str) -> float:
+    """The dtype's machine epsilon, and 0 for one of whole numbers or booleans."""
+    return EPSILON.get(dtype, _FLOAT8_EPSILON if "float" in dtype else 0.0)
+
+
+def least_precise(*dtypes: str) -> str:
+    """The floating dtype that rounds the most, or the first dtype if none is floating."""
+    return max(dtypes, key=epsilon)
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """What the author wrote. `None` leaves that bound at its default."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+UNWRITTEN = Tolerance()
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """The tolerance in force: an entry is close when it is within `atol + rtol * |expected|`."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+    written: Tolerance = field(default=UNWRITTEN, compare=False)
+    """Those of the two bounds that are the author's, and no default."""
+
+    def __str__(self) -> str:
+        return f"rtol {self.rtol:g}, atol {self.atol:g}"
+
+
+@dataclass(frozen=True)
+class ToleranceRule:
+    """A check's default bounds, and how written ones replace them."""
+
+    defaults: Mapping[str, tuple[float, float]]
+    """rtol and atol by dtype. Other dtypes are compared exactly."""
+    rtol_origin: str
+    atol_origin: str
+    """What `explain` says after each default. `{dtype}` stands for the dtype."""
+    by_arithmetic: bool = False
+    """A result counts as no more precise than the case's dtype, its autocast, or the reference's dtype."""
+
+    def bounds(self, dtype: str, written: Tolerance) -> Bounds:
+        """The bounds for values of `dtype`: each written one, and the default for the other."""
+        rtol, atol = self.defaults.get(dtype, (0.0, 0.0))
+        return Bounds(
+            rtol if written.rtol is None else written.rtol,
+            atol if written.atol is None else written.atol,
+            written,
+        )
+
+
+class _ReplacedWhole(ToleranceRule):
+    def bounds(self, dtype: str, written: Tolerance) -> Bounds:
+        """A written bound above zero replaces both defaults."""
+        if written.rtol or written.atol:
+            return Bounds(written.rtol or 0.0, written.atol or 0.0, written)
+        return super().bounds(dtype, UNWRITTEN)
+
+
+class _Minimum(ToleranceRule):
+    def bounds(self, dtype: str, written: Tolerance) -> Bounds:
+        """A written rtol counts only above the default. A loss of whole numbers is taken as float32."""
+        least = self.defaults.get(dtype, self.defaults["float32"])[0]
+        rtol = written.rtol if written.rtol and written.rtol > least else None
+        return Bounds(rtol or least, written.atol or 0.0, Tolerance(rtol, written.atol))
+
+
+def _roundings(count: int) -> dict[str, tuple[float, float]]:
+    return {dtype: (count * eps, 0.0) for dtype, eps in EPSILON.items()}
+
+
+# As `torch.testing.assert_close` documents them.
+_ASSERT_CLOSE = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+    "complex32": (1e-3, 1e-5),
+    "complex64": (1.3e-6, 1e-5),
+    "complex128": (1e-7, 1e-7),
+}
+_FROM_TORCH = "torch's default for {dtype}; a result in a coarser dtype gets that one's"
+_NOTHING = "since this check allows nothing unless a tolerance is written"
+
+EXACT = ToleranceRule({}, _NOTHING, _NOTHING)
+CLOSE = ToleranceRule(_ASSERT_CLOSE, _FROM_TORCH, _FROM_TORCH)
+CLOSE_TO_REFERENCE = ToleranceRule(_ASSERT_CLOSE, _FROM_TORCH, _FROM_TORCH, by_arithmetic=True)
+CLOSE_IN_TRAINING = ToleranceRule(
+    _ASSERT_CLOSE,
+    _FROM_TORCH,
+    "from torch's default, but it grows with the rounding of large sums, and shrinks for a tiny loss",
+    by_arithmetic=True,
+)
+BETWEEN_RANKS = _ReplacedWhole(
+    _roundings(4),
+    "since ranks do the same sums: 4 roundings in {dtype}, or none if `atol` is written",
+    "since ranks do the same sums",
+)
+FALL_OF_LOSS = _Minimum(
+    _roundings(2),
+    "since a fall within 2 roundings in {dtype} is none",
+    "since any fall beyond rounding counts",
+)
+
+# A sum may be off by this many times its dtype's epsilon, in proportion to the size of its terms.
+_ROUNDINGS_OF_A_SUM = {"float16": 8, "bfloat16": 4}
+_ROUNDINGS_OF_A_WIDE_SUM = 64
+_LEAST_SHARE_OF_ATOL = {"float64": 1e-5, "float32": 0.1}
+
+
+def rounding_of_sum(dtype: str, terms: float) -> float:
+    """How much a sum of numbers as large as `terms` may change when they are added in another order."""
+    return _ROUNDINGS_OF_A_SUM.get(dtype, _ROUNDINGS_OF_A_WIDE_SUM) * epsilon(dtype) * terms
+
+
+def for_reordered_sums(bounds: Bounds, dtype: str, terms: float, overall: float, slack: float) -> Bounds:
+    """Adapts the default atol of `CLOSE_IN_TRAINING` to one value of one step.
+
+    It grows by `slack`, and by the rounding of a sum of numbers as large as `terms`. It shrinks for a
+    training whose loss and gradients reach only `overall`, where it would hide everything.
+    """
+    if bounds.written.atol is not None or not epsilon(dtype):
+        return bounds
+    share = min(1.0, max(overall, _LEAST_SHARE_OF_ATOL.get(dtype, 1.0)))
+    return Bounds(bounds.rtol, share * bounds.atol + rounding_of_sum(dtype, terms) + slack, bounds.written)
+
+
+GRADIENT_RTOL = 1e-3
+GRADIENT_ATOL = 1e-5
+_ROUNDING_OF_BACKWARD = {2.0**-52: 1e-12, 2.0**-23: 3e-5, 2.0**-10: 4e-3, 2.0**-7: 3e-2}
+
+
+def rounding_of_backward(dtype: str) -> float:
+    """What rounding alone does to a right backward, as a share of a typical entry."""
+    return _ROUNDING_OF_BACKWARD.get(epsilon(dtype), 0.5)
+
+
+_GRADIENT_DEFAULT = "the gradient check's default"
+GRADIENT = ToleranceRule(
+    {dtype: (max(GRADIENT_RTOL, rounding_of_backward(dtype)), GRADIENT_ATOL) for dtype in EPSILON},
+    f"{_GRADIENT_DEFAULT} for {{dtype}}",
+    f"{_GRADIENT_DEFAULT}, which shrinks for a gradient that is smaller than 0.01",
+)
+TORCH_GRADIENT = ToleranceRule(
+    dict.fromkeys(EPSILON, (GRADIENT_RTOL, GRADIENT_ATOL)), _GRADIENT_DEFAULT, _GRADIENT_DEFAULT
+)
+
+VALUE_TOLERANCES = _ASSERT_CLOSE  # TEMPORARY

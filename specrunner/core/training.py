@@ -1,0 +1,61 @@
+"""What both a training's processes and their supervisor know about it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from specrunner.core.results import Status, Verdict
+
+BARRIER_TIMEOUT = "BarrierTimeout"
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a training stopped."""
+
+    verdict: Verdict
+    type_names: tuple[str, ...] = ()
+    """The exception's class and its bases; none for an ending that `raises` must never accept."""
+    message: str = ""
+
+
+def ranks_named(ranks: Sequence[int]) -> str:
+    """Such as `rank 1 and rank 3`."""
+    if len(ranks) > 3:
+        return f"ranks {', '.join(map(str, ranks))}"
+    *others, last = (f"rank {rank}" for rank in ranks)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+class Draws:
+    """Which of the cases that share a training must still train, and on which draw of `repeat`."""
+
+    def __init__(self, cases: int, repeat: int) -> None:
+        self._repeat = repeat
+        self._next = dict.fromkeys(range(cases), 0)
+        self._verdicts: dict[int, Verdict] = {}
+
+    def __iter__(self) -> Iterator[tuple[int, list[int]]]:
+        """A draw and the positions of its cases. Each must be answered with `settle`."""
+        while self._next:
+            draw = min(self._next.values())
+            yield draw, [case for case, own in self._next.items() if own == draw]
+
+    def settle(self, cases: Sequence[int], verdicts: Sequence[Verdict | None]) -> None:
+        """`None` is for a case whose turn never came, since another's part ended the training."""
+        for case, verdict in zip(cases, verdicts, strict=True):
+            if verdict is None:
+                continue
+            self._next[case] += 1
+            if verdict.status.is_bad and self._repeat > 1:
+                which = f"On draw {self._next[case]} of {self._repeat}."
+                verdict = dataclasses.replace(verdict, details=(*verdict.details, which))
+            if verdict.status is not Status.PASSED or self._next[case] == self._repeat:
+                self._verdicts[case] = verdict
+                del self._next[case]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [self._verdicts[case] for case in sorted(self._verdicts)]

@@ -1,0 +1,142 @@
+"""Descriptions of ops and values, with variables filled in. `build/` brings them to life."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+
+class DeviceName(str):
+    """What `$device` stands for. It reaches the op as the `torch.device` that the case runs on."""
+
+    __slots__ = ()
+
+
+class DtypeName(str):
+    """What `$dtype` stands for. It reaches the op as a `torch.dtype`."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """One expression, already known to keep to the formula grammar."""
+
+    text: str
+    """As the author wrote it, for messages."""
+    code: str
+    """Python source, in which each `$variable` has become a key of `variables`."""
+    variables: Mapping[str, Value]
+    names: frozenset[str]
+    """The other free names: named values, predefined words or modules to import."""
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A dotted path to a function, class or other object."""
+
+    dotted: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """The result of calling a dotted path, such as `{nn.Linear: [4, 2]}`."""
+
+    dotted: str
+    args: tuple[Value, ...]
+    kwargs: Mapping[str, Value]
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    """Ops applied one after another."""
+
+    links: tuple[Op, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """The keys that every kind of tensor takes. `None` means that the author left one out."""
+
+    dtype: str | None = None
+    """A name in `torch`, such as `float32`; never an alias."""
+    seed: int | None = None
+    device: str | None = None
+    requires_grad: bool | None = None
+    layout: str | None = None
+    density: float | None = None
+    split: int | None = 0
+    """The axis along which ranks share the tensor out; `None` gives each rank all of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Filled:
+    """`{shape: ..., fill: ...}`."""
+
+    shape: tuple[int, ...]
+    fill: str | int | float
+    parameters: Mapping[str, float]
+    """Those of `mean`, `std`, `low`, `high` and `p` that the author wrote."""
+    traits: Traits = Traits()
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """`{values: ...}`: a number, or rectangular nested lists of numbers."""
+
+    values: Value
+    traits: Traits = Traits()
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """`{file: ...}`."""
+
+    path: str
+    """As written; a relative path starts at `Setup.folder`."""
+    key: str | None = None
+    traits: Traits = Traits()
+
+
+@dataclass(frozen=True, slots=True)
+class Computed:
+    """`{formula: ...}`."""
+
+    formula: Formula
+    traits: Traits = Traits()
+
+
+@dataclass(frozen=True, slots=True)
+class Dict:
+    """`{dict: ...}`."""
+
+    entries: Mapping[str, Value]
+
+
+Op: TypeAlias = Name | Call | Chain | Formula
+TensorValue: TypeAlias = Filled | Written | Stored | Computed
+Scalar: TypeAlias = bool | int | float | complex | str | None
+Value: TypeAlias = "Scalar | list[Value] | tuple[Value, ...] | TensorValue | Dict | Call"
+
+
+def parts_of(values: Iterable[Any]) -> list[Any]:
+    """`values`, and every op, value and formula inside them."""
+    parts = list(values)
+    for part in parts:
+        kind = type(part)
+        if kind is list or kind is tuple:
+            parts += part
+        elif kind is dict:
+            parts += part.values()
+        elif kind is Call:
+            parts += (*part.args, *part.kwargs.values())
+        elif kind is Chain:
+            parts += part.links
+        elif kind is Dict:
+            parts += part.entries.values()
+        elif kind is Computed:
+            parts.append(part.formula)
+        elif kind is Formula:
+            parts += part.variables.values()
+    return parts

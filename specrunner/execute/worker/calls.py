@@ -1,0 +1,39 @@
+"""The worker's end of an errand."""
+
+from __future__ import annotations
+
+import pkgutil
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from specrunner.core.diagnostics import UsageError
+from specrunner.execute.wire import Channel
+from specrunner.execute.worker.state import use_threads
+from specrunner.execute.worker_calls import Finished, Step
+from specrunner.runtime.errors import BuildError
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    channel: Channel
+    lost: Mapping[str, str]
+
+    def begin(self, name: str, seconds: float) -> str | None:
+        """If an earlier worker was lost in this step, says how, and the caller must leave the step out."""
+        self.channel.send(Step(name, seconds))
+        return self.lost.get(name)
+
+
+def serve(channel: Channel) -> None:
+    errand, lost = channel.receive()
+    use_threads(1)
+    try:
+        finished = Finished(pkgutil.resolve_name(errand.function)(Steps(channel, lost), *errand.arguments))
+    except UsageError as error:
+        finished = Finished(error=error)
+    except BuildError as error:
+        finished = Finished(error=UsageError("\n".join((error.headline, *error.details))))
+    except Exception:
+        finished = Finished(error=RuntimeError(f"In the worker:\n{traceback.format_exc()}"))
+    channel.send(finished)

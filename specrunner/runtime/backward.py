@@ -1,0 +1,147 @@
+"""Runs an op's backward with random gradients, and records its output and gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from specrunner.core.wording import listed
+from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.errors import op_code
+from specrunner.runtime.inputs import spells_nan
+from specrunner.runtime.nested import leaves, map_tensors, tensors_in
+from specrunner.runtime.seeds import derived_seed, stream
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import as_entries
+
+
+def differentiable_outputs(output: Any) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in tensors_in(output, "output").items() if tensor.requires_grad}
+
+
+def random_gradient(tensor: Tensor, seed: int) -> Tensor:
+    """Random, since the gradient of a plain sum is zero for softmax and the norms.
+
+    It is the same for every device and dtype, up to the cast.
+    """
+    if tensor.is_nested:
+        return torch.ones_like(tensor)
+    shape = (*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape)
+    drawn = torch.as_tensor(stream(seed).standard_normal(shape), dtype=torch.float64)
+    gradient = (
+        (torch.view_as_complex(drawn) if tensor.is_complex() else drawn).to(tensor.dtype).to(tensor.device)
+    )
+    return gradient if tensor.layout is torch.strided else gradient.sparse_mask(_pattern(tensor))
+
+
+def random_gradients(subject: Subject, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    seed, draw = subject.setup.seed, subject.draw
+    return {name: random_gradient(tensor, derived_seed(seed, name, draw)) for name, tensor in outputs.items()}
+
+
+def send_back(
+    subject: Subject, outputs: Mapping[str, Tensor], gradients: Mapping[str, Tensor]
+) -> dict[str, Tensor | None]:
+    """Runs the backward, and returns the gradient of each of the subject's variables."""
+    variables = {name: tensor for name, tensor in subject.variables().items() if tensor.is_leaf}
+    for variable in variables.values():
+        variable.grad = None
+    handed = [gradients[name] for name in outputs]
+    # Not `autograd.grad`, which reentrant checkpointing refuses and which skips accumulation hooks.
+    with op_code("backward"):
+        _HandOver.apply(handed, *outputs.values()).backward()  # type: ignore[no-untyped-call]
+    return {name: variable.grad for name, variable in variables.items()}
+
+
+def random_backward(subject: Subject, output: Any) -> dict[str, Tensor | None]:
+    """Gradients by name; empty when no output is in the graph."""
+    outputs = differentiable_outputs(output)
+    return send_back(subject, outputs, random_gradients(subject, outputs)) if outputs else {}
+
+
+class _HandOver(torch.autograd.Function):
+    """A scalar whose backward gives each output its gradient.
+
+    Passing gradients to `backward` does the same, but imports sympy: half a second in every worker.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, gradients: list[Tensor], *outputs: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return torch.zeros((), dtype=torch.float32, device=outputs[0].device)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.gradients
+
+
+def _pattern(sparse: Tensor) -> Tensor:
+    return sparse.detach().coalesce() if sparse.is_sparse else sparse.detach()
+
+
+_GRADIENT = "The gradient for {}"
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    output: Any
+    gradients: Mapping[str, Tensor | None]
+    """For each variable; empty when no backward was asked for."""
+
+
+def frozen(value: Any, name: str) -> Any:
+    """A copy of each tensor, since a kernel may hand out the same memory on its next call."""
+    return map_tensors(lambda _, tensor: tensor.detach().clone(), value, name)
+
+
+def observe(
+    subject: Subject, output: Any, *, backward: bool, adapt: Callable[[Tensor], Tensor] = lambda same: same
+) -> Observation:
+    """Records an output of the subject. `adapt` changes each random gradient before it is sent back."""
+    kept = frozen(output, "output")
+    if not backward:
+        return Observation(kept, {})
+    if not (outputs := differentiable_outputs(output)):
+        return Observation(kept, dict.fromkeys(subject.variables()))
+    incoming = {name: adapt(gradient) for name, gradient in random_gradients(subject, outputs).items()}
+    return Observation(kept, frozen(send_back(subject, outputs, incoming), ""))
+
+
+def compare_gradients(
+    comparison: Comparison, actual: Mapping[str, Tensor | None], expected: Mapping[str, Tensor | None]
+) -> list[str]:
+    """No gradient counts as zero. Returns a note on the gradients that put nothing to the test."""
+    zero = []
+    for name in {**actual, **expected}:
+        own, other = actual.get(name), expected.get(name)
+        if _is_zero(own) and _is_zero(other):
+            zero.append(name)
+        elif own is None:
+            comparison.differ(name, _GRADIENT, f"is missing, but that of {comparison.other} is not zero")
+        elif other is None:
+            advice = "To compare outputs only, write `gradients: false`."
+            comparison.differ(name, _GRADIENT, f"is not zero, but {comparison.other} has none", advice)
+        else:
+            comparison.add(name, own, other, _GRADIENT, "grad.")
+    return [f"The gradient is all zero on both sides for {listed(zero)}."] if zero else []
+
+
+def has_written_nan(subject: Subject) -> bool:
+    """Whether the author fed the op a NaN, so that one in its results is no accident."""
+    setup = subject.setup
+    described = {**setup.inputs, **setup.options, **setup.given}
+    return any(
+        (entries := as_entries(leaf)) is not None and bool((entries != entries).any())
+        for name, value in subject.arguments.named.items()
+        if spells_nan(described[name])
+        for _, leaf in leaves(value, name)
+    )
+
+
+def _is_zero(gradient: Tensor | None) -> bool:
+    entries = as_entries(gradient)
+    return entries is None or not bool(torch.any(entries != 0))

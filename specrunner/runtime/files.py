@@ -1,0 +1,120 @@
+"""Tensors from data files, read so that no code in a file can run."""
+
+from __future__ import annotations
+
+import pickle
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from specrunner.core.values import Stored
+from specrunner.core.wording import listed, suggestion
+from specrunner.runtime.errors import BuildError, describe
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read_tensor(stored: Stored, folder: str) -> Tensor:
+    content = _read(stored, folder)
+    if isinstance(content, Mapping) and len(content) == 1:
+        (content,) = content.values()
+    if isinstance(content, Mapping):
+        raise BuildError(f"`{stored.path}` holds {listed(content)}. Choose one with `key:`.")
+    if not isinstance(content, Tensor):
+        raise BuildError(f"`{stored.path}` holds a {type(content).__name__} where a tensor is wanted.")
+    return content.detach()
+
+
+def read_state(stored: Stored, folder: str) -> dict[str, Tensor]:
+    content = _read(stored, folder)
+    if not isinstance(content, Mapping):
+        raise BuildError(f"`{stored.path}` is not a state dict: it does not hold tensors by name.")
+    if others := [name for name, entry in content.items() if not isinstance(entry, Tensor)]:
+        raise BuildError(
+            f"`{stored.path}` is not a state dict: its entry `{others[0]}` is no tensor.",
+            f"It holds {listed(content)}. If the weights are one of these, write "
+            f"`weights: {{file: {stored.path}, key: NAME}}`.",
+        )
+    return dict(content)
+
+
+def _read(stored: Stored, folder: str) -> Any:
+    path = Path(folder, stored.path)
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None:
+        raise BuildError(f"`{stored.path}` is not a kind of file that can be read: {', '.join(_READERS)}.")
+    if not path.is_file():
+        neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
+        raise BuildError(
+            f"There is no file `{stored.path}`.{suggestion(path.name, neighbours)}",
+            f"A relative path starts at the spec's folder, so this one is {path}.",
+        )
+    try:
+        content = reader(path)
+    except (MemoryError, PermissionError) as error:
+        raise BuildError(f"`{stored.path}` cannot be read: {describe(error)}") from error
+    except Exception as error:
+        raise _unreadable(path, stored.path, error) from error
+    return content if stored.key is None else _entry(content, stored.key, stored.path)
+
+
+def refuse_lfs_pointer(path: Path, shown: str) -> None:
+    """A checkout without Git LFS leaves a few lines of text in the place of each large file."""
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise BuildError(f"{shown} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+
+
+def _unreadable(path: Path, shown: str, error: Exception) -> BuildError:
+    refuse_lfs_pointer(path, f"`{shown}`")
+    # The libraries' own messages tell the reader how to load the file unsafely.
+    if isinstance(error, pickle.UnpicklingError) or re.search("allow_pickle|weights_only", str(error)):
+        return BuildError(
+            f"`{shown}` is damaged, or holds pickled objects or code, which are never loaded.",
+            "Save an array of numbers, a tensor or a `state_dict()`, not a whole model.",
+        )
+    return BuildError(f"`{shown}` is not a whole {path.suffix} file of numbers: {describe(error)}")
+
+
+def _entry(content: Any, key: str, path: str) -> Any:
+    if not isinstance(content, Mapping):
+        raise BuildError(f"`{path}` has no named entries, so `key: {key}` picks nothing.")
+    if key not in content:
+        raise BuildError(f"`{path}` has no entry `{key}`. It holds {listed(content)}.")
+    return content[key]
+
+
+def _numpy(path: Path) -> Tensor | dict[str, Tensor]:
+    def tensor(array: Any) -> Tensor:
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+    with path.open("rb") as file:
+        content = np.load(file, allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return tensor(content)
+        return {name: tensor(array) for name, array in content.items()}
+
+
+def _safetensors(path: Path) -> dict[str, Tensor]:
+    from safetensors.torch import load_file
+
+    return load_file(path)
+
+
+def _torch(path: Path) -> Any:
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+_READERS: dict[str, Callable[[Path], Any]] = {
+    ".npy": _numpy,
+    ".npz": _numpy,
+    ".safetensors": _safetensors,
+    ".pt": _torch,
+    ".pth": _torch,
+    ".bin": _torch,
+}

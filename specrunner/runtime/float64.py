@@ -1,0 +1,75 @@
+"""Run torch code in float64, whatever dtypes it asks for inside."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
+
+from specrunner.runtime.tensors import is_inexact, widest
+from specrunner.runtime.torch_internals import Interceptor
+
+# These draw other numbers in another dtype, and their draws depend on no input's value.
+_DRAWS = {"rand", "randn", "rand_like", "randn_like", "normal_", "uniform_", "exponential_", "log_normal_"}
+_WIDENED = (torch.float32, torch.float16, torch.bfloat16, torch.complex64, torch.complex32)
+
+
+@dataclass
+class Dtypes:
+    """What a forward works in."""
+
+    narrowest: torch.dtype = torch.float64
+    drawn: torch.dtype | None = None
+    """The dtype of its random numbers."""
+
+    def include(self, dtype: torch.dtype) -> None:
+        if torch.finfo(dtype).eps > torch.finfo(self.narrowest).eps:
+            self.narrowest = dtype.to_real()
+
+
+class Observe(Interceptor):
+    """Notes the dtypes of all results."""
+
+    def __init__(self, dtypes: Dtypes) -> None:
+        super().__init__()
+        self.dtypes = dtypes
+
+    def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, Tensor) and is_inexact(tensor.dtype) and tensor.numel():
+                self.dtypes.include(tensor.dtype)
+                if name in _DRAWS:
+                    self.dtypes.drawn = tensor.dtype
+        return result
+
+
+class Widen(Interceptor):
+    """Puts float64 in the place of the dtypes that the forward uses.
+
+    A still narrower one is left alone, so that a backward which throws away precision still does.
+    """
+
+    def __init__(self, dtypes: Dtypes) -> None:
+        super().__init__()
+        self.drawn = dtypes.drawn
+        self.narrow = {d for d in _WIDENED if torch.finfo(d).eps <= torch.finfo(dtypes.narrowest).eps}
+
+    def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
+        if op.is_view:
+            return op(*args, **kwargs)
+        if name in _DRAWS and self.drawn:
+            if name.endswith("_"):
+                return args[0].copy_(op(args[0].to(self.drawn), *args[1:], **kwargs))
+            return self._widen(op(*args, **kwargs | {"dtype": self.drawn}))
+        if op._schema.is_mutable:
+            return op(args[0], *tree_map(self._widen, args[1:]), **kwargs)
+        return tree_map(self._widen, op(*tree_map(self._widen, args), **tree_map(self._widen, kwargs)))
+
+    def _widen(self, value: Any) -> Any:
+        if isinstance(value, torch.dtype) and value in self.narrow:
+            return widest(value)
+        if isinstance(value, Tensor) and value.dtype in self.narrow:
+            return value.to(widest(value.dtype))
+        return value

@@ -1,0 +1,150 @@
+"""Builds the reference that an op is compared with, and gives it the op's inputs and weights."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from specrunner.core.setups import Setup
+from specrunner.core.values import Formula, Op
+from specrunner.core.wording import listed
+from specrunner.runtime.errors import BuildError, OpRaised, describe, is_out_of_memory, spec_code, stack
+from specrunner.runtime.inputs import Arguments
+from specrunner.runtime.nested import tensors_in
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import SPARSE_LAYOUTS, arrange, is_inexact
+from specrunner.runtime.trial import Trial
+
+
+@contextmanager
+def as_reference() -> Iterator[None]:
+    """Another op that raises says nothing about the tested one, so the case is an error and no failure."""
+    try:
+        yield
+    except OpRaised as raised:
+        if is_out_of_memory(raised.error):
+            raise
+        headline = f"The reference's {raised.stage} raised {describe(raised.error)}"
+        hint = ["A numpy or scipy reference needs `numpy: true`."] * ("numpy()" in str(raised.error))
+        raise BuildError(headline, *hint, *stack(raised.error)) from raised.error
+    except BuildError as error:
+        raise BuildError(f"In the reference: {error.headline}", *error.details) from error
+
+
+def with_op(setup: Setup, op: Op) -> Setup:
+    """A formula replaces the test's `call` too, and one that names `model` calls on the test's own op."""
+    if not isinstance(op, Formula):
+        return dataclasses.replace(setup, op=op)
+    if "model" in op.names and "model" not in {**setup.inputs, **setup.options, **setup.given}:
+        return dataclasses.replace(setup, call=op)
+    return dataclasses.replace(setup, op=op, call=None)
+
+
+def build_reference(trial: Trial, setup: Setup, device: torch.device) -> Subject:
+    """`eval` and `weights` are written for the tested op, and must not trip over a plain function."""
+    reference = Subject(dataclasses.replace(setup, eval=False, weights=None), device, trial.draw)
+    if setup.eval:
+        for module in reference.modules().values():
+            module.eval()
+    trial.subjects.append(reference)
+    return reference
+
+
+_AXES_FOR_LAYOUT = {"channels_last": (4, 5), "sparse_csr": (2,)}
+
+
+def share_arguments(subject: Subject, reference: Subject, own: Collection[str]) -> set[str]:
+    """Shares all but the arguments named in `own`, and returns the full names of the shared tensors."""
+    theirs = reference.arguments.tensors()
+    shared = {
+        full: tensor
+        for name, value in subject.arguments.named.items()
+        if name not in own
+        for full, tensor in tensors_in(value, name).items()
+        if full in theirs
+    }
+    for name, tensor in shared.items():
+        _share(name, tensor, theirs[name])
+    return set(shared)
+
+
+def share_weights(subject: Subject, reference: Subject) -> None:
+    ours, theirs = subject.parameters(), reference.parameters()
+    if ours.keys() != theirs.keys():
+        raise _left_over(ours, theirs)
+    for name, parameter in ours.items():
+        _share(name, parameter, theirs[name])
+    # What is left out of the state dict is a constant of the implementation, and so is under test.
+    our_buffers, their_buffers = _saved_buffers(subject), _saved_buffers(reference)
+    for name in our_buffers.keys() & their_buffers.keys():
+        if our_buffers[name].shape == their_buffers[name].shape:
+            _share(name, our_buffers[name], their_buffers[name])
+
+
+def rearranged(arguments: Arguments, layout: str) -> Arguments:
+    """New leaves, in the layout wherever they can take it."""
+
+    def change(name: str, tensor: Tensor) -> Tensor:
+        if layout in SPARSE_LAYOUTS and not is_inexact(tensor.dtype):
+            return tensor
+        return in_layout(tensor.detach(), layout).requires_grad_(tensor.requires_grad)
+
+    changed = arguments.map(change)
+    before, after = arguments.tensors(), changed.tensors()
+    if all(_arrangement(before[name]) == _arrangement(after[name]) for name in before):
+        axes = " or ".join(map(str, _AXES_FOR_LAYOUT.get(layout, ())))
+        raise BuildError(
+            f"`layout: {layout}` has no effect, since it changes no input.",
+            f"It is for tensors with {axes} axes that lie otherwise in memory."
+            if axes
+            else "Name a layout that the inputs do not have.",
+        )
+    return changed
+
+
+def in_layout(tensor: Tensor, layout: str) -> Tensor:
+    fits = tensor.dim() in _AXES_FOR_LAYOUT.get(layout, (tensor.dim(),))
+    return arrange(tensor, layout, "") if fits and tensor.dim() else tensor
+
+
+def _arrangement(tensor: Tensor) -> object:
+    return tensor.stride() if tensor.layout is torch.strided else tensor.layout
+
+
+@torch.no_grad()
+def _share(name: str, ours: Tensor, theirs: Tensor) -> None:
+    """Both end with the numbers that the less precise one can hold, so that no rounding of inputs shows."""
+    if ours.is_nested:
+        # Two nested tensors never have equal shapes. Both come from one formula and one seed.
+        return
+    if ours.shape != theirs.shape:
+        raise BuildError(
+            f"`{name}` has shape {list(ours.shape)} in the op and {list(theirs.shape)} in the reference.",
+            "Weights pair by name, and must have the same shape.",
+        )
+    with spec_code(f"Copying `{name}` to the reference"):
+        theirs.copy_(ours)
+        if theirs.dtype is not ours.dtype:
+            ours.copy_(theirs)
+
+
+def _saved_buffers(subject: Subject) -> dict[str, Tensor]:
+    modules = subject.modules().values()
+    saved = {id(entry) for module in modules for entry in module.state_dict(keep_vars=True).values()}
+    return {name: buffer for name, buffer in subject.buffers().items() if id(buffer) in saved}
+
+
+def _left_over(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> BuildError:
+    sides = {
+        "the op": [name for name in ours if name not in theirs],
+        "the reference": [name for name in theirs if name not in ours],
+    }
+    problems = [f"only {side} has {listed(names)}" for side, names in sides.items() if names]
+    return BuildError(
+        f"Weights pair by name, and some are left over: {'; '.join(problems)}.",
+        "A reference that is a formula can use the op's own: `op: F.linear(x, model.weight, model.bias)`.",
+    )

@@ -1,0 +1,158 @@
+"""An op with its arguments, ready to be called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from types import CoroutineType, GeneratorType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from specrunner.core.setups import Setup
+from specrunner.core.values import Formula
+from specrunner.runtime.errors import BuildError, op_code
+from specrunner.runtime.inputs import Arguments, Values
+from specrunner.runtime.names import resolve, used_by
+from specrunner.runtime.nested import leaves
+from specrunner.runtime.ops import build_op
+from specrunner.runtime.seeds import derived_seed, seed_globals
+from specrunner.runtime.tensors import dtype_named
+from specrunner.runtime.weights import load_weights, move_off_constants
+
+
+class Subject:
+    """A freshly built op and one draw of its arguments. The op is the same for every draw."""
+
+    def __init__(self, setup: Setup, device: torch.device, draw: int = 0, op_seed: int | None = None) -> None:
+        self.setup = setup
+        self.device = device
+        self.draw = draw
+        for module in setup.imports:
+            resolve(module.dotted)
+        self.values = Values(setup, device, draw)
+        self.arguments = Arguments.drawn(self.values)
+        seed_globals(setup.seed if op_seed is None else op_seed, device)
+        self.model = build_op(setup.op, self.values if draw == 0 else Values(setup, device, 0))
+        self.output: Any = None
+        """What `forward` last returned, for the debugger."""
+        self._call = setup.call and self.values.function(setup.call, ["model", *self.arguments.named])
+        self._prepare_modules()
+
+    def modules(self) -> dict[str, nn.Module]:
+        """The op and any modules among its arguments, by the prefix of their parameters' names."""
+        found = {"": self.model} if isinstance(self.model, nn.Module) else {}
+        for name, value in self.arguments.named.items():
+            found |= {f"{full}.": leaf for full, leaf in leaves(value, name) if isinstance(leaf, nn.Module)}
+        return found
+
+    def parameters(self) -> dict[str, Tensor]:
+        return self._state(nn.Module.named_parameters)
+
+    def buffers(self) -> dict[str, Tensor]:
+        return self._state(nn.Module.named_buffers)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Arguments and parameters. A parameter with the name of an argument is `model.NAME`."""
+        return self.arguments.tensors() | self.parameters()
+
+    def variables(self) -> dict[str, Tensor]:
+        """The arguments and parameters that need gradients."""
+        return {name: tensor for name, tensor in self.tensors().items() if tensor.requires_grad}
+
+    def move_off_constants(self) -> None:
+        if self.setup.weights is None:
+            move_off_constants(self.parameters(), self.setup.seed)
+
+    def seed_call(self, salt: str = "") -> None:
+        seed_globals(derived_seed(self.setup.seed, f"<call{salt}>", self.draw), self.device)
+
+    def forward(self, arguments: Arguments | None = None, *, salt: str = "") -> Any:
+        """Seeds the generators and calls the op, by default on copies of its arguments."""
+        arguments = arguments or self.arguments.copies()
+        self.seed_call(salt)
+        with op_code("forward"):
+            self.output = self.invoke(arguments)
+        return self.output
+
+    def invoke(self, arguments: Arguments, model: Callable[..., Any] | None = None) -> Any:
+        """The bare call, with exceptions as they are. `model` stands in for the op: a wrapper, say."""
+        model = self.model if model is None else model
+        with self.autocast():
+            if self._call and self.setup.call:
+                output = self._call(**used_by(self.setup.call, {"model": model, **arguments.named}))
+            elif isinstance(self.setup.op, Formula):
+                output = model(**used_by(self.setup.op, arguments.named))
+            else:
+                output = model(*arguments.inputs.values(), **arguments.options)
+        if isinstance(output, nn.Module):
+            raise BuildError(
+                f"The op returns a module ({type(output).__name__}), and nothing ran it.",
+                "To build a module and then test it, write a call: `op: {NAME: [ARGUMENTS]}`.",
+            )
+        if isinstance(output, GeneratorType | CoroutineType):
+            raise BuildError(
+                f"The op returns a {type(output).__name__}, and nothing ran its code.",
+                "To test what a generator yields, write `call: list(model(x))`.",
+            )
+        return output
+
+    def invoke_with(
+        self, tensors: Mapping[str, Tensor], invoke: Callable[[Arguments], Any] | None = None
+    ) -> Any:
+        """`invoke` or a stand-in, with the named arguments, parameters and buffers replaced for one call."""
+        call = invoke or self.invoke
+        arguments = self.arguments.map(lambda name, tensor: tensors.get(name, tensor))
+        if not self._slots:
+            return call(arguments)
+        state = {slot: tensors[name] for name, slot in self._slots.items() if name in tensors}
+        return torch.func.functional_call(self._holder, state, (lambda: call(arguments),))
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        dtype = self.setup.settings.autocast
+        return torch.autocast(self.device.type, dtype_named(dtype)) if dtype else nullcontext()
+
+    def _state(self, named: Callable[[nn.Module], Any]) -> dict[str, Tensor]:
+        taken = self.arguments.named
+        return {
+            f"model.{name}" if prefix + name in taken else prefix + name: tensor
+            for prefix, module in self.modules().items()
+            for name, tensor in named(module)
+        }
+
+    @cached_property
+    def _holder(self) -> nn.Module:
+        return _Holder(self.modules().values())
+
+    @cached_property
+    def _slots(self) -> dict[str, str]:
+        """For each parameter and buffer, its name inside `_holder`."""
+        if not self.modules():
+            return {}
+        held = {id(t): slot for slot, t in (*self._holder.named_parameters(), *self._holder.named_buffers())}
+        return {name: held[id(tensor)] for name, tensor in (self.parameters() | self.buffers()).items()}
+
+    def _prepare_modules(self) -> None:
+        setup, modules = self.setup, self.modules()
+        if setup.eval and not modules:
+            raise BuildError("`eval: true` has no effect, since the op is not a module. Remove it.")
+        for module in modules.values():
+            if setup.eval:
+                module.eval()
+        if any(map(nn.parameter.is_lazy, self.parameters().values() if modules else ())):
+            # A lazy layer has no weights to check or set until it has seen an input.
+            with torch.no_grad(), op_code("forward"):
+                self.invoke(self.arguments.copies())
+        if setup.weights is not None:
+            if not isinstance(self.model, nn.Module):
+                raise BuildError("`weights` has no effect, since the op is not a module. Remove it.")
+            load_weights(self.model, setup.weights, Values(setup, self.device, 0))
+
+
+class _Holder(nn.ModuleList):
+    """Lets `functional_call` replace the state of several modules around any piece of code."""
+
+    def forward(self, code: Callable[[], Any]) -> Any:
+        return code()

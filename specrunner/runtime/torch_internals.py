@@ -1,0 +1,234 @@
+"""Every use of a private name of torch, so that a new torch release can break only this file."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch._library.custom_ops import CustomOpDef
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.autograd.graph import _engine_run_backward
+from torch.nn.modules import module as module_hooks
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_TORCH_FOLDER = Path(torch.__file__).parent
+CALL_FORWARDING_FILES = frozenset(
+    str(_TORCH_FOLDER / name)
+    for name in (
+        "__init__.py",
+        "_jit_internal.py",
+        "_library/custom_ops.py",
+        "_ops.py",
+        "autograd/function.py",
+        "nn/modules/container.py",
+        "nn/modules/module.py",
+        "nn/parallel/distributed.py",
+        "nn/utils/stateless.py",
+        "_functorch/functional_call.py",
+        "utils/_contextlib.py",
+    )
+)
+"""Files whose functions only pass a call on, and so are left out of the stacks that we show."""
+
+# Autograd
+
+
+def run_backward(
+    outputs: tuple[Tensor, ...],
+    gradients: tuple[Tensor, ...],
+    inputs: Sequence[Tensor],
+    *,
+    create_graph: bool,
+) -> Sequence[Tensor | None]:
+    """`torch.autograd.grad` with `retain_graph` and `allow_unused`.
+
+    The public function imports sympy, which takes as long as a thousand small checks, to compare shapes that
+    the engine compares again.
+    """
+    return _engine_run_backward(
+        outputs, gradients, True, create_graph, tuple(inputs), True, accumulate_grad=False
+    )
+
+
+def version_of(tensor: Tensor) -> int:
+    """A count that goes up with each write to the tensor in place."""
+    return tensor._version
+
+
+# Operators
+
+Overload: TypeAlias = OpOverload
+
+
+class Interceptor(TorchDispatchMode):
+    """Inside a `with`, every operator goes through `call`."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
+        """Runs the operator `op`, whose name is such as `add_`."""
+        raise NotImplementedError
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise torch imports its compiler, which takes a second, only to switch it off.
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        return self.call(func.overloadpacket.__name__, func, args, kwargs or {})
+
+
+def overloads_of(op: Any) -> list[Overload]:
+    """The overloads of a registered operator or a `custom_op`, and none for anything else."""
+    if isinstance(op, CustomOpDef):
+        op = op._opoverload
+    if isinstance(op, OpOverloadPacket):
+        return [getattr(op, name) for name in op.overloads()]
+    return [op] if isinstance(op, OpOverload) else []
+
+
+def schema_of(overload: Any) -> Any:
+    """An overload's `FunctionSchema`, with its `arguments` and `is_mutable`."""
+    return overload._schema
+
+
+def operator_schemas(op: Any) -> list[Any]:
+    """The schemas of an operator, or of the one behind a function such as `torch.add`. Else none."""
+    if inspect.isbuiltin(op) and (op.__module__ or "").startswith("torch"):
+        op = getattr(torch.ops.aten, op.__name__, None)
+    return [schema_of(overload) for overload in overloads_of(op)]
+
+
+# Pytrees
+
+
+def pytree_children(value: Any) -> tuple[dict[str, Any], Callable[[list[Any]], Any]] | None:
+    """For an instance of a class that is registered as a pytree node: its children, and how to rebuild it.
+
+    Each child stands under the text that picks it, such as `.boxes`, or under `[0]` if the class has no keys.
+    """
+    if (node := pytree.SUPPORTED_NODES.get(type(value))) is None:
+        return None
+    if node.flatten_with_keys_fn:
+        keyed, context = node.flatten_with_keys_fn(value)
+        found = {str(key).replace("'", '"'): child for key, child in keyed}
+    else:
+        plain, context = node.flatten_fn(value)
+        found = {f"[{index}]": child for index, child in enumerate(plain)}
+    return found, lambda changed: node.unflatten_fn(changed, context)
+
+
+# Modules
+
+BatchNorm: TypeAlias = _BatchNorm
+DDP_IGNORED = "_ddp_params_and_buffers_to_ignore"
+"""The attribute of a module that names what DDP leaves alone."""
+
+
+def check_batch_norm_input(layer: BatchNorm, tensor: Tensor) -> None:
+    """Raises as the layer does for an input with the wrong number of axes."""
+    layer._check_input_dim(tensor)
+
+
+def child_slots(module: nn.Module) -> dict[str, nn.Module | None]:
+    """The module's own table of layers. Unlike `named_children`, it has a shared layer under each name."""
+    return module._modules
+
+
+def buffer_slots(module: nn.Module) -> dict[str, Tensor | None]:
+    """The module's own table of buffers, which can be written to."""
+    return module._buffers
+
+
+def non_persistent_buffers(module: nn.Module) -> list[Tensor | None]:
+    """The buffers of a module and its layers that its state dict leaves out."""
+    return [
+        layer._buffers.get(name) for layer in module.modules() for name in layer._non_persistent_buffers_set
+    ]
+
+
+def replicate(module: nn.Module, tensors: Mapping[int, Tensor]) -> nn.Module:
+    """A replica as `nn.DataParallel` makes one. `tensors` has each parameter's and buffer's copy, by `id`."""
+    copies: dict[int, Any] = {id(each): each._replicate_for_data_parallel() for each in module.modules()}
+    copies |= tensors
+    for layer in module.modules():
+        replica = copies[id(layer)]
+        for name, member in (*layer._modules.items(), *layer._parameters.items(), *layer._buffers.items()):
+            if member is not None:
+                setattr(replica, name, copies[id(member)])
+            elif name in layer._parameters:
+                replica.register_parameter(name, None)
+    first: nn.Module = copies[id(module)]
+    return first
+
+
+# The state of the process
+
+
+def autograd_uses_threads() -> bool:
+    """What `torch.autograd.set_multithreading_enabled` sets."""
+    return torch._C._is_multithreading_enabled()
+
+
+def open_contexts() -> tuple[object, ...]:
+    """Changes when code leaves a dual level, a saved-tensor hook, a mode or a global module hook behind."""
+    hooks = ("_global_forward_hooks", "_global_forward_pre_hooks", "_global_backward_hooks")
+    return (
+        torch.autograd.forward_ad._current_level,
+        torch._C._autograd._top_saved_tensors_default_hooks(False),
+        torch._C._len_torch_dispatch_stack(),
+        torch._C._len_torch_function_stack(),
+        sum(len(getattr(module_hooks, name, ())) for name in hooks),
+    )
+
+
+# The compiler. It takes seconds to import, so each function imports what it needs.
+
+
+def preload_for_training() -> None:
+    """Imports what the first optimizer or DDP wrapper would, so that forked ranks need not."""
+    dynamo = importlib.import_module("torch._dynamo")
+    # Two things that some versions of torch do in each rank, which copy a sixth of the pages that it touches.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch.profiler._cupti_monitor")
+    with contextlib.suppress(AttributeError):
+        dynamo.trace_rules.clear_lru_cache()
+
+
+@contextlib.contextmanager
+def compiling_like_eager() -> Iterator[None]:
+    """Turns off the two features of the compiler that would make a comparison with eager code wrong."""
+    from torch._functorch import config as functorch_config
+    from torch._inductor import config as inductor_config
+
+    with (
+        # Inductor would draw other random numbers than eager code does from the same seed.
+        inductor_config.patch(fallback_random=True),
+        # The key of this cache misses an edit to the backward of a custom operator.
+        functorch_config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+def compiled_graphs() -> int:
+    """How many graphs `torch.compile` has captured in this process."""
+    from torch._dynamo.utils import counters
+
+    return int(counters["stats"]["unique_graphs"])
+
+
+def lacks_cxx_compiler(error: BaseException) -> bool:
+    """Whether `torch.compile` raised this because it found no C++ compiler."""
+    from torch._inductor.exc import InvalidCxxCompiler
+
+    return InvalidCxxCompiler.__name__ in str(error)

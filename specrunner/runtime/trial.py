@@ -1,0 +1,74 @@
+"""What a check is handed, and how a check is run."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from specrunner.core.cases import Case
+from specrunner.core.checks import Check
+from specrunner.core.results import Status, Verdict
+from specrunner.core.setups import Setup
+from specrunner.runtime.errors import from_exception
+from specrunner.runtime.subject import Subject
+
+
+@dataclass(slots=True)
+class Trial:
+    """One draw of one case."""
+
+    case: Case
+    setup: Setup
+    devices: tuple[torch.device, ...]
+    """One, or under `data_parallel` one for each replica."""
+    draw: int = 0
+    update_snapshots: bool = False
+    subjects: list[Subject] = field(default_factory=list)
+    """Those built for this draw. They and `error` are kept for the debugger."""
+    error: BaseException | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.devices[0]
+
+    @property
+    def check(self) -> Check:
+        return self.case.check
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.case.check.settings
+
+    def subject(self, device: torch.device | None = None, **changes: Any) -> Subject:
+        """Builds the op and its arguments anew, with any fields of the setup changed."""
+        setup = dataclasses.replace(self.setup, **changes) if changes else self.setup
+        self.subjects.append(Subject(setup, device or self.device, self.draw))
+        return self.subjects[-1]
+
+
+def code_of(check: Check) -> ModuleType:
+    return importlib.import_module(check.manifest.module)
+
+
+def run_check(trial: Trial, check: Callable[[Trial], Verdict] | None = None) -> Verdict:
+    """Runs the draws that `repeat` asks for, from the trial's own, and stops at one that does not pass."""
+    first, repeat = trial.draw, trial.setup.repeat
+    for trial.draw in range(first, first + repeat):
+        trial.subjects.clear()
+        try:
+            verdict = (check or code_of(trial.check).check)(trial)
+        except (Exception, SystemExit) as error:
+            trial.error = error
+            verdict = from_exception(error)
+        if verdict.status is not Status.PASSED:
+            break
+    if verdict.status.is_bad and repeat > 1:
+        which = f"On draw {trial.draw - first + 1} of {repeat}."
+        return dataclasses.replace(verdict, details=(*verdict.details, which))
+    return verdict

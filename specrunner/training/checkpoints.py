@@ -1,0 +1,138 @@
+"""Saving a training as its user would, with `torch.save`, and resuming from that."""
+
+from __future__ import annotations
+
+import functools
+import io
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+
+from specrunner.runtime.errors import op_code
+from specrunner.runtime.nested import map_tensors
+from specrunner.runtime.subject import Subject
+from specrunner.training.comparison import distance, largest, rounding_of_sums
+from specrunner.training.loop import Training
+from specrunner.training.rank import Rank, gradients_of
+from specrunner.training.records import Named
+
+
+def save(training: Training) -> bytes:
+    """Sharded tensors are saved whole."""
+    updater = training.updater
+    with op_code("saving of the checkpoint"):
+        state: dict[str, Any] = {
+            "modules": {prefix: module.state_dict() for prefix, module in training.subject.modules().items()},
+            "optimizer": updater and updater.optimizer.state_dict(),
+            "scheduler": updater and updater.scheduler and updater.scheduler.state_dict(),
+            "mode": training.mode.state(),
+        }
+        if training.mode.sharded:
+            state["optimizer"] = map_tensors(
+                lambda _, each: training.mode.whole(each), state["optimizer"], ""
+            )
+            # In place, since a state dict also carries its layers' versions.
+            for entries in state["modules"].values():
+                entries.update(
+                    {k: training.mode.whole(v) for k, v in entries.items() if isinstance(v, Tensor)}
+                )
+        file = io.BytesIO()
+        torch.save(state, file)
+    return file.getvalue()
+
+
+def load(saved: bytes) -> dict[str, Any]:
+    with op_code("loading of the checkpoint"):
+        # This very process wrote it, and a module's extra state may be any object.
+        state: dict[str, Any] = torch.load(io.BytesIO(saved), weights_only=False)
+    return state
+
+
+def restore_op(rank: Rank, state: dict[str, Any]) -> Subject:
+    """A fresh op, unwrapped, in which whatever is random and was not saved has other values."""
+    subject = rank.build(salt="resumed")
+    with op_code("loading of the checkpoint"):
+        for prefix, module in subject.modules().items():
+            module.load_state_dict(state["modules"][prefix])
+    return subject
+
+
+def resume(rank: Rank, subject: Subject, state: dict[str, Any]) -> Training:
+    training = rank.start(subject, state["mode"])
+    if not (updater := training.updater):
+        return training
+    parameters = [each for group in updater.optimizer.param_groups for each in group["params"]]
+    with op_code("loading of the checkpoint"):
+        for index, entries in state["optimizer"]["state"].items():
+            for key, value in entries.items():
+                if isinstance(value, Tensor):
+                    entries[key] = training.mode.own_part(value, parameters[index])
+        updater.optimizer.load_state_dict(state["optimizer"])
+        if updater.scheduler:
+            updater.scheduler.load_state_dict(state["scheduler"])
+    return training
+
+
+class ReductionOrder:
+    def __init__(self, saved_after: int) -> None:
+        self._saved_after = saved_after
+        self._kept: dict[int, list[tuple[Named, Named]]] = defaultdict(list)
+        """By step, each evaluation's gradients before and after the exchange."""
+        self._local: Named = {}
+        self._hooks: list[RemovableHandle] = []
+
+    def after_step(self, training: Training, number: int) -> None:
+        """Listens to the rank's own gradients in just the steps that settle."""
+        while self._hooks:
+            self._hooks.pop().remove()
+        self._local.clear()
+        if self._settles(training, number + 1):
+            self._hooks = [
+                each.register_hook(functools.partial(self._add_local, name))
+                for name, each in training.subject.parameters().items()
+                if each.requires_grad
+            ]
+
+    def keep(self, unbroken: Training, number: int) -> None:
+        if self._settles(unbroken, number):
+            exchanged = {name: each.clone() for name, each in gradients_of(unbroken).items()}
+            self._kept[number].append((self._take_local(), exchanged))
+
+    @torch.no_grad()
+    def follow(self, resumed: Training, number: int) -> None:
+        """Takes over each kept gradient that only the exchange has changed, and only by rounding."""
+        local = self._take_local()
+        if not self._kept[number]:
+            return
+        kept_local, kept = self._kept[number].pop(0)
+        if local.keys() != kept_local.keys() or any(
+            distance(local[name], kept_local[name]) for name in local
+        ):
+            return
+        terms = max(map(largest, kept.values()), default=0)
+        compressed = _compressed_to(kept) if resumed.mode.settings.comm_hook else None
+        for name, own in gradients_of(resumed).items():
+            if name in kept and distance(own, kept[name]) <= rounding_of_sums(compressed or own.dtype, terms):
+                own.copy_(kept[name])
+
+    def _settles(self, training: Training, number: int) -> bool:
+        return 0 < number - self._saved_after <= training.mode.settling_steps
+
+    def _add_local(self, name: str, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            self._local[name] = self._local[name] + gradient if name in self._local else gradient.clone()
+
+    def _take_local(self) -> Named:
+        local, self._local = self._local, {}
+        return local
+
+
+def _compressed_to(gradients: Named) -> torch.dtype | None:
+    """A `comm_hook` that adds in half precision leaves only numbers of that dtype."""
+    for dtype in (torch.bfloat16, torch.float16):
+        if all(distance(each.to(dtype), each) == 0 for each in gradients.values()):
+            return dtype
+    return None

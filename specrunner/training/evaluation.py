@@ -1,0 +1,112 @@
+"""Turns what the ranks record into a verdict for each check."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from specrunner.core.results import Status, Verdict, errored
+from specrunner.core.training import Draws, Failure
+from specrunner.runtime.trial import Trial, code_of
+from specrunner.training.context import RankContext
+from specrunner.training.rank import Rank, failure_of, on_rank, placed
+from specrunner.training.records import Record, Report, Step, Trained
+
+
+class Evaluators:
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self._trials = trials
+        self._evaluators = [evaluator_for(trial) for trial in trials]
+        self._broken: dict[int, Verdict] = {}
+        """For each evaluator that has raised."""
+        self._verdicts: list[Verdict] = []
+        self._trained: Trained | None = None
+
+    def take(self, records: Sequence[Record]) -> None:
+        """One record from each rank, all from the same barrier."""
+        first = records[0]
+        if isinstance(first, Trained):
+            self._trained = first
+        elif isinstance(first, Report):
+            findings = [record.finding for record in records if isinstance(record, Report)]
+            verdict = self._ask(first.case, functools.partial(self._evaluators[first.case].verdict, findings))
+            notes = self._trained.notes if self._trained else ()
+            self._verdicts.append(dataclasses.replace(verdict, notes=(*notes, *verdict.notes)))
+        else:
+            for index, evaluator in enumerate(self._evaluators):
+                self._ask(index, functools.partial(evaluator.see, records))  # type: ignore[arg-type]
+
+    def verdicts(self, failure: Failure | None) -> list[Verdict | None]:
+        """A failure after the shared training is one check's own. The checks after it get `None`."""
+        if failure is None:
+            return list(self._verdicts)
+        waiting = self._evaluators[len(self._verdicts) :]
+        charged = waiting[:1] if self._trained else waiting
+        never_asked = [None] * (len(waiting) - len(charged))
+        return [*self._verdicts, *(evaluator.verdict_on(failure) for evaluator in charged), *never_asked]
+
+    def _ask(self, index: int, question: Callable[[], Any]) -> Any:
+        if index not in self._broken:
+            try:
+                return question()
+            except (Exception, SystemExit) as error:
+                self._trials[index].error = error
+                self._broken[index] = failure_of(error, "").verdict
+        return self._broken[index]
+
+
+class BaseEvaluator:
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+
+    def see(self, ranks: Sequence[Step]) -> None:
+        """Called with each step that is recorded. It must keep no tensors."""
+
+    def verdict(self, findings: Sequence[Any]) -> Verdict:
+        """From what each rank's recorder reported, which here is a verdict of its own."""
+        if not all(isinstance(finding, Verdict) for finding in findings):
+            return errored(
+                f"The check `{self.trial.check.name}` has no `Recorder` or `Evaluator` with a verdict."
+            )
+        order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
+        rank = min(range(len(findings)), key=lambda each: order.index(findings[each].status))
+        worst: Verdict = findings[rank]
+        return placed(worst, on_rank(self.trial, rank)) if worst.status is Status.FAILED else worst
+
+    def verdict_on(self, failure: Failure) -> Verdict:
+        """For a training that stopped."""
+        return failure.verdict
+
+
+def evaluator_for(trial: Trial) -> BaseEvaluator:
+    return getattr(code_of(trial.check), "Evaluator", BaseEvaluator)(trial)
+
+
+def train_and_evaluate(trials: Sequence[Trial]) -> list[Verdict]:
+    draws = Draws(len(trials), trials[0].setup.repeat)
+    for draw, cases in draws:
+        chosen = [trials[case] for case in cases]
+        for trial in chosen:
+            trial.draw = draw
+            trial.subjects.clear()
+        draws.settle(cases, _train_once(chosen))
+    return draws.verdicts
+
+
+def _train_once(trials: Sequence[Trial]) -> list[Verdict | None]:
+    evaluators = Evaluators(trials)
+
+    def meet(place: str, record: Record | None = None) -> None:
+        if record is not None:
+            evaluators.take([record])
+
+    rank = Rank(trials, RankContext(trials[0].devices), meet)
+    try:
+        rank.run()
+    except (Exception, SystemExit) as error:
+        for trial in trials:
+            trial.error = error
+        return evaluators.verdicts(rank.failure(error))
+    return evaluators.verdicts(None)

@@ -1,0 +1,105 @@
+"""`mode: ddp`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from torch.nn.parallel import DistributedDataParallel
+
+from specrunner.core.wording import listed
+from specrunner.runtime.errors import Explained, OpRaised, op_code, spec_code
+from specrunner.runtime.names import resolve
+from specrunner.runtime.subject import Subject
+from specrunner.training.context import RankContext
+from specrunner.training.modes.base import Mode
+
+_IGNORED = "_ddp_params_and_buffers_to_ignore"
+
+
+class Ddp(Mode):
+    own_seeds = True
+    wrapper: DistributedDataParallel
+
+    def __init__(
+        self, subject: Subject, context: RankContext, saved: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(subject, context)
+        settings = self.settings
+        # DDP rearranges its buckets after one step, or two with a static graph. Two terms have one sum.
+        self.settling_steps = 2 if context.world_size > 2 else 0
+        self._ignored = set(getattr(subject.model, _IGNORED, ()))
+        setattr(self.replica, _IGNORED, [f"model.{name}" for name in self._ignored])
+        with _advice_on_sync_batchnorm(), op_code("DDP wrapper"), warnings.catch_warnings():
+            # Its successor, `forward_sync_buffers`, is not in torch 2.11 and still syncs once when it is off.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+            self.wrapper = DistributedDataParallel(
+                self.replica,
+                broadcast_buffers=settings.broadcast_buffers,
+                bucket_cap_mb=settings.bucket_cap_mb,
+                find_unused_parameters=settings.find_unused_parameters,
+                static_graph=settings.static_graph,
+            )
+        if settings.comm_hook:
+            hook = resolve(settings.comm_hook.dotted)
+            with spec_code(f"Registering the `comm_hook` `{settings.comm_hook.dotted}`"):
+                self.wrapper.register_comm_hook(None, hook)
+
+    def wraps_whole_loss(self, calls_model: bool) -> bool:
+        # DDP exchanges no gradient unless its forward ran.
+        return not calls_model
+
+    @contextmanager
+    def micro_batch(self, *, last: bool) -> Iterator[None]:
+        # A static graph fails an internal assertion under `no_sync`. Exchanging each time gives the same sum.
+        if not last and not self.settings.static_graph:
+            with self.wrapper.no_sync():
+                yield
+        elif self.settings.find_unused_parameters or self.settings.static_graph:
+            yield
+        else:
+            with self._every_parameter_used():
+                yield
+
+    @contextmanager
+    def _every_parameter_used(self) -> Iterator[None]:
+        """DDP only complains in the next forward, by index, and after the last step there is none."""
+        unused = {
+            name: parameter
+            for name, parameter in self.subject.parameters().items()
+            if parameter.requires_grad and name not in self._ignored
+        }
+        with ExitStack() as hooks:
+            for name, parameter in unused.items():
+
+                def mark(_: object, name: str = name) -> None:
+                    unused.pop(name, None)
+
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(mark))
+            yield
+        if not unused:
+            return
+        try:
+            with op_code("next forward"):
+                self.wrapper(lambda _: None, (), {})
+        except OpRaised as raised:
+            raise Explained(
+                raised,
+                f"The loss does not use {listed(unused)}, so DDP never finishes exchanging gradients. "
+                "Remove or freeze what is unused, or set `find_unused_parameters: true`.",
+            ) from raised.error
+
+
+@contextmanager
+def _advice_on_sync_batchnorm() -> Iterator[None]:
+    try:
+        yield
+    except OpRaised as raised:
+        if "SyncBatchNorm layers only work" not in str(raised.error):
+            raise
+        headline = (
+            "DDP refuses `nn.SyncBatchNorm` on a CPU. Set `sync_batchnorm: true` to run ours in its place."
+        )
+        raise Explained(raised, headline) from raised.error

@@ -1,0 +1,243 @@
+"""One rank's whole part in a job. It knows nothing of how ranks are started or how they reach each other."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
+from torch import Tensor
+
+from specrunner.core.modes import RANK_PROCESS_MODES
+from specrunner.core.results import INTERNAL_ERROR, Status, Verdict
+from specrunner.core.setups import Setup, Train
+from specrunner.core.training import Failure
+from specrunner.runtime.errors import (
+    Explained,
+    OpRaised,
+    Stopped,
+    from_exception,
+    is_out_of_memory,
+    op_code,
+    type_names,
+)
+from specrunner.runtime.seeds import derived_seed
+from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import as_entries
+from specrunner.runtime.trial import Trial, code_of
+from specrunner.training.batches import Batch, Slice
+from specrunner.training.context import RankContext
+from specrunner.training.loop import Training
+from specrunner.training.modes import mode_named
+from specrunner.training.modes.base import build_replica, plain_attributes
+from specrunner.training.records import Kind, LossAndGradients, Named, Record, Report, Step, Trained
+
+_CRASH_STATUS = 70
+
+
+class Barrier(Protocol):
+    def __call__(self, place: str, record: Record | None = None) -> None:
+        """Returns when every rank is at `place`, such as `before step 2`. The evaluators gets the records."""
+
+
+class Rank:
+    shared: Training
+    """The training that the checks share, once it has begun."""
+
+    def __init__(self, trials: Sequence[Trial], context: RankContext, meet: Barrier) -> None:
+        self.context = context
+        self.meet = meet
+        self.setup = trials[0].setup
+        self.steps = (self.setup.train or Train()).steps
+        self.mode = mode_named(self.setup.mode)
+        self._trials = trials
+        self._step = 0
+        self._hints: list[str] = []
+
+    def run(self) -> None:
+        recorders = [recorder_for(trial) for trial in self._trials]
+        notes: tuple[str, ...] = ()
+        if watching := [recorder for recorder in recorders if recorder.shares_training]:
+            self._train(watching)
+            notes = self.shared.mode.notes
+        self.meet("after training", Trained(notes))
+        for index, (trial, recorder) in enumerate(zip(self._trials, recorders, strict=True)):
+            self._step = 0
+            self.meet(f"after `{trial.case.info.check}`", Report(index, recorder.report(self)))
+
+    def failure(self, error: BaseException) -> Failure:
+        """For an exception out of `run`."""
+        return failure_of(error, on_rank(self._trials[0], self.context.rank, self._step), self._hints)
+
+    def build(self, setup: Setup | None = None, salt: str = "") -> Subject:
+        """The op, unwrapped. With a `salt`, it starts from other random numbers than any earlier one."""
+        if self.mode.own_seeds and self.context.rank:
+            salt += f" rank {self.context.rank}"
+        seed = derived_seed(self.setup.seed, f"<op {salt}>", 0) if salt else None
+        subject = build_replica(setup or self.setup, self.context, self._trials[0].draw * self.steps, seed)
+        for trial in self._trials:
+            trial.subjects.append(subject)
+        return subject
+
+    def start(self, subject: Subject | None = None, saved: dict[str, Any] | None = None) -> Training:
+        subject = subject or self.build()
+        self.meet("before training")
+        return Training(subject, self.context, self.mode, saved)
+
+    def begin_step(self, training: Training, number: int, batch: Batch | None = None) -> list[Slice]:
+        """All that comes before a step's own work: its data, any fault, the barrier and the seed."""
+        self._step = number
+        batch = batch or training.batch(number)
+        self._hints = list(batch.hints(parts_of_batch(self.setup)))
+        slices = training.slices(batch)
+        self._misbehave(number)
+        self.meet(f"before step {number}")
+        self.seed(training, number)
+        return slices
+
+    def seed(self, training: Training, number: int) -> None:
+        training.seed(number, f"rank {self.context.rank}")
+
+    def _train(self, recorders: Sequence[RankRecorder]) -> None:
+        kinds = frozenset(kind for recorder in recorders for kind in recorder.records)
+        training = self.shared = self.start()
+        if kinds:
+            self.meet("after wrapping the op", Step(0, state=state_of(training, kinds)))
+        for number in range(1, self.steps + 1):
+            step = self._recorded_step(training, number, kinds, recorders)
+            for recorder in recorders:
+                recorder.watch(training, number)
+            if kinds:
+                self.meet(f"after step {number}", step)
+
+    def _recorded_step(
+        self, training: Training, number: int, kinds: frozenset[Kind], recorders: Sequence[RankRecorder]
+    ) -> Step:
+        step = Step(number)
+
+        def keep(loss: float) -> None:
+            found = gradients_of(training) if "gradients" in kinds else {}
+            step.evaluations.append(
+                LossAndGradients(loss, {name: each.clone() for name, each in found.items()})
+            )
+            for recorder in recorders:
+                recorder.watch_gradients(training, number)
+
+        step.synchronised = training.step(number, self.begin_step(training, number), keep)
+        if self.mode.sharded:
+            # Or our gathering could be paired with a collective of the op's that another rank skipped.
+            self.meet(f"after step {number}")
+        for evaluation in step.evaluations:
+            evaluation.gradients = _whole(training, evaluation.gradients)
+        step.state = state_of(training, kinds - {"attributes"})
+        return step
+
+    def _misbehave(self, number: int) -> None:
+        fault = self.setup.parallel and self.setup.parallel.fault
+        if not fault or (fault.rank, fault.step) != (self.context.rank, number):
+            return
+        if fault.action == "crash":
+            os._exit(_CRASH_STATUS)
+        if fault.action == "hang":
+            threading.Event().wait()
+        if fault.action == "raise":
+            with op_code("`fault`"):
+                raise RuntimeError(f"Injected fault on rank {fault.rank} at step {number}.")
+        time.sleep(fault.seconds or 0)
+
+
+def parts_of_batch(setup: Setup) -> int:
+    return (setup.parallel.world_size if setup.parallel else 1) * (setup.train or Train()).accumulate
+
+
+def gradients_of(training: Training) -> Named:
+    return {name: each.grad for name, each in training.subject.parameters().items() if each.grad is not None}
+
+
+@torch.no_grad()
+def state_of(training: Training, kinds: frozenset[Kind]) -> dict[Kind, Named]:
+    """Whole tensors, which may be the live ones."""
+    subject = training.subject
+    found: dict[Kind, dict[str, Any]] = {}
+    if "parameters" in kinds:
+        found["parameters"] = subject.parameters()
+    if "buffers" in kinds:
+        found["buffers"] = subject.buffers()
+    if "optimizer" in kinds:
+        found["optimizer"] = dict(training.updater.state()) if training.updater else {}
+    if "attributes" in kinds:
+        modules = subject.modules().items()
+        found["attributes"] = {at + name: v for at, module in modules for name, v in plain_attributes(module)}
+    return {kind: _whole(training, values) for kind, values in found.items()}
+
+
+def _whole(training: Training, values: dict[str, Any]) -> Named:
+    """Numbers and arrays become tensors, and anything else is left out."""
+    found = {
+        name: training.mode.whole(value).detach() if isinstance(value, Tensor) else as_entries(value)
+        for name, value in values.items()
+    }
+    return {name: tensor for name, tensor in found.items() if tensor is not None and not tensor.is_meta}
+
+
+if TYPE_CHECKING:
+    from specrunner.training.loop import Training
+    from specrunner.training.rank import Rank
+
+
+class RankRecorder:
+    shares_training = True
+    """False for one that only looks at runs of its own."""
+    records: frozenset[Kind] = frozenset()
+    """What its evaluator must see of each step."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+
+    def watch_gradients(self, training: Training, number: int) -> None:
+        """Called within a step of the shared training, once gradients are exchanged."""
+
+    def watch(self, training: Training, number: int) -> None:
+        """Called after each step of the shared training."""
+
+    def report(self, rank: Rank) -> Any:
+        """Called after the shared training. It may ask the rank for further runs."""
+        return None
+
+
+def recorder_for(trial: Trial) -> RankRecorder:
+    return getattr(code_of(trial.check), "Recorder", RankRecorder)(trial)
+
+
+def on_rank(trial: Trial, rank: int, step: int = 0) -> str:
+    """Such as `On rank 1, in step 2`, as far as it says anything."""
+    if trial.setup.mode not in RANK_PROCESS_MODES:
+        return f"In step {step}" if step else ""
+    return f"On rank {rank}, in step {step}" if step else f"On rank {rank}"
+
+
+def failure_of(error: BaseException, where: str, hints: Iterable[str] = ()) -> Failure:
+    """`where` opens the headline, as in `On rank 1, in step 2`."""
+    verdict = error.verdict if isinstance(error, Stopped) else from_exception(error)
+    if isinstance(error, Explained):
+        verdict = dataclasses.replace(
+            verdict, headline=error.headline, details=(verdict.headline, *verdict.details)
+        )
+    if verdict.kind not in (INTERNAL_ERROR, "SpecError"):
+        verdict = placed(verdict, where, *hints)
+    if isinstance(error, OpRaised) and (verdict.status is Status.FAILED or is_out_of_memory(error.error)):
+        return Failure(verdict, tuple(type_names(error.error)), str(error.error))
+    return Failure(verdict)
+
+
+def _uncapitalised(sentence: str) -> str:
+    return sentence if sentence[1:2].isupper() else sentence[:1].lower() + sentence[1:]
+
+
+def placed(verdict: Verdict, where: str, *hints: str) -> Verdict:
+    headline = f"{where}: {_uncapitalised(verdict.headline)}" if where else verdict.headline
+    return dataclasses.replace(verdict, headline=headline, details=(*hints, *verdict.details))
