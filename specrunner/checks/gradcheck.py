@@ -9,7 +9,8 @@ from typing import Any
 from torch import Tensor
 
 from specrunner import gradients
-from specrunner.core.results import Status, Verdict
+from specrunner.core.findings import WrongGradient
+from specrunner.core.results import Verdict, errored, passed, verdict_of
 from specrunner.core.wording import suggestion
 from specrunner.runtime.errors import BuildError, OpRaised, blame
 from specrunner.runtime.nested import tensors_in
@@ -17,12 +18,6 @@ from specrunner.runtime.seeds import derived_seed
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.trial import Trial
 from specrunner.training.modes.data_parallel import through_replicas
-
-_ENDINGS = {
-    "passed": (Status.PASSED, ""),
-    "failed": (Status.FAILED, "WrongGradient"),
-    "undecided": (Status.ERROR, "Undecided"),
-}
 
 
 def check(trial: Trial) -> Verdict:
@@ -50,9 +45,12 @@ def examine(trial: Trial, method: Callable[..., gradients.GradientResult]) -> Ve
         if (stage := _stage_of(error)) is None:
             raise
         raise blame(error, stage) from error
-    status, kind = _ENDINGS[result.verdict]
-    data = {"gradient": result.to_json()}
-    return Verdict(status, result.headline, result.details, kind, data, (*notes, *result.notes))
+    fields: dict[str, Any] = {"data": {"gradient": result.to_json()}, "notes": (*notes, *result.notes)}
+    if result.verdict == "failed":
+        return verdict_of(WrongGradient(result.headline, result.details, result.strided), **fields)
+    if result.verdict == "undecided":
+        return errored(result.headline, *result.details, kind="Undecided", **fields)
+    return passed(result.headline, *result.details, **fields)
 
 
 def _settings(trial: Trial) -> gradients.Settings:

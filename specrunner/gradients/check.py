@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from specrunner.gradients.interface import Function, Operand, Settings
 from specrunner.gradients.result import GradientResult
 from specrunner.gradients.second_order import backward_of
 from specrunner.gradients.site import Site
-from specrunner.gradients.strides import check_strides
+from specrunner.gradients.strides import STRIDED_GRADIENT, STRIDED_INPUT, check_strides
 from specrunner.gradients.subject import Subject, is_variable
 from specrunner.gradients.tolerance import Tolerance, rounding_of
 from specrunner.gradients.torch_method import check_with_torch
@@ -23,6 +24,7 @@ from specrunner.gradients.vectors import is_inexact
 from specrunner.gradients.verify import Verifier
 from specrunner.gradients.wording import listed
 
+_STRIDED: dict[str, Literal["input", "gradient"]] = {STRIDED_INPUT: "input", STRIDED_GRADIENT: "gradient"}
 _NOT_TWICE = (
     "A backward can only be differentiated if it is not `once_differentiable`, and works from the inputs and "
     "outputs given to `save_for_backward`."
@@ -162,6 +164,7 @@ class _Check:
             notes=tuple(self.notes),
             calls=self.subject.calls,
             unreached=self.unreached,
+            strided=_STRIDED.get(self.condition),
         )
 
     def _passed(self, agreement: Agreement) -> GradientResult:

@@ -70,6 +70,8 @@ class GradientResult:
     error_map: ErrorMap | None = None
     unreached: tuple[str, ...] = ()
     """The variables that get no gradient at all. After a pass, they move no output either."""
+    strided: Literal["input", "gradient"] | None = None
+    """After a failure: what must be strided (not contiguous in memory) for it to show."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the figures as strict JSON, in which NaN and the infinities are spelled as text."""
