@@ -13,8 +13,8 @@ from specrunner.core.cases import Case, Job, Plan
 from specrunner.core.results import KNOWN_FAILURE, Result, Status
 from specrunner.loading import load
 from specrunner.report.diagnostics import format_diagnostic
+from specrunner.report.outcomes import failure_body
 from specrunner.report.text import printable
-from specrunner.report.wording import failure_body
 
 _RUNNER = pytest.StashKey[Runner]()
 

@@ -1,4 +1,4 @@
-"""TODO."""
+"""Phrases that many messages share: lists, counts and spelling suggestions."""
 
 from __future__ import annotations
 
@@ -14,10 +14,18 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "", closeness: flo
 
 
 def listed(names: Iterable[object], most: int = 6) -> str:
+    """The first `most` names in backticks, parted by commas, and how many more there are."""
     quoted = [f"`{name}`" for name in names]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more or "nothing"
 
 
+def joined_with(conjunction: str, words: Iterable[str]) -> str:
+    """Words as a sentence lists them, without quotes: `1, 2 and 3`. There must be at least one."""
+    *others, last = words
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as `1 case` or `1,200 cases`."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

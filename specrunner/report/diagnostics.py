@@ -1,4 +1,4 @@
-"""Problems in a spec, each with its place, its cause and its line underlined."""
+"""Shows the problems in a spec, each with its place, its cause and its line underlined."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TextIO
 
 from specrunner.core.diagnostics import Diagnostic
-from specrunner.report.screen import Screen, Style
-from specrunner.report.text import cells, one_line, printable
+from specrunner.report.text import Screen, Style, cells, one_line, printable
 
 _WINDOW = 100
 _GUTTER = 5
@@ -19,6 +18,7 @@ def format_diagnostic(diagnostic: Diagnostic) -> str:
 
 
 def print_diagnostics(diagnostics: Iterable[Diagnostic], stream: TextIO | None = None) -> None:
+    """Prints the diagnostics, coloured and fitted to the terminal if the stream is one."""
     screen = Screen(stream)
     window = max(20, min(_WINDOW, screen.width - _GUTTER - len(" | ......")))
     for diagnostic in diagnostics:

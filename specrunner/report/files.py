@@ -1,4 +1,4 @@
-"""Write a report whole or not at all."""
+"""Writing report files: checking a path before the run, and replacing a file atomically."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from specrunner.core.diagnostics import UsageError
 
 
 def ensure_writable(path: Path) -> None:
-    """Find out before the run that its report would be lost. Creates the report's folder."""
-    with _explained(path):
+    """Raises `UsageError` if a report cannot or must not be written there. Creates the report's folder."""
+    with _as_usage_error(path):
         if path.is_dir():
             raise UsageError(f"Cannot write the report {path}: that is a folder. Add a file name.")
         # `run --junit specs/a.yaml` is one forgotten word away from the command meant.
@@ -23,23 +23,23 @@ def ensure_writable(path: Path) -> None:
         if path.exists() and not os.access(path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         if not _is_stream(path):
-            with _draft_beside(_target(path)) as draft:
-                draft.write_bytes(b"\n")
+            with _temporary_beside(_target(path)) as temporary:
+                temporary.write_bytes(b"\n")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """A file that takes the place of `path` once all of it is written."""
-    with _explained(path):
+    """Opens a temporary file that takes the place of `path` once all of it is written."""
+    with _as_usage_error(path):
         if _is_stream(path):
             with path.open("w", encoding="utf-8", newline="\n") as file:
                 yield file
             return
         target = _target(path)
-        with _draft_beside(target) as draft:
-            with draft.open("x", encoding="utf-8", newline="\n") as file:
+        with _temporary_beside(target) as temporary:
+            with temporary.open("x", encoding="utf-8", newline="\n") as file:
                 yield file
-            draft.replace(target)
+            temporary.replace(target)
 
 
 def _is_stream(path: Path) -> bool:
@@ -53,20 +53,20 @@ def _target(path: Path) -> Path:
 
 
 @contextmanager
-def _draft_beside(target: Path) -> Iterator[Path]:
+def _temporary_beside(target: Path) -> Iterator[Path]:
     # `tempfile` would make a file that only its owner can read, and CI may collect it as another user.
     with suppress(FileExistsError):  # A file in the folder's place is better explained by the write.
         target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".specrunner-{os.urandom(8).hex()}.tmp")
+    temporary = target.with_name(f".specrunner-{os.urandom(8).hex()}.tmp")
     try:
-        yield draft
+        yield temporary
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_usage_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

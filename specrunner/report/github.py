@@ -8,11 +8,8 @@ from pathlib import Path
 from typing import TextIO
 
 from specrunner.core.results import Event, Run, RunFinished
-from specrunner.report.causes import failures_by_cause, same_cause_heading
-from specrunner.report.outcomes import interruption
-from specrunner.report.screen import Screen
-from specrunner.report.text import keep_end_bytes, printable, shorten
-from specrunner.report.wording import failure_body
+from specrunner.report.outcomes import failure_body, failures_by_cause, interruption, same_cause_heading
+from specrunner.report.text import Screen, cut_to_bytes, printable, shorten
 
 # The runner drops what follows the first 4,096 characters, and the rerun command comes last.
 _MESSAGE_LIMIT = 4000
@@ -21,19 +18,20 @@ _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 class GitHubAnnotations:
-    """One annotation a cause, since GitHub shows only the first few of a step."""
+    """A subscriber that prints one annotation for each cause, since GitHub shows only the first few."""
 
     def __init__(self, stream: TextIO | None = None) -> None:
         self._screen = Screen(stream)
 
     def __call__(self, event: Event) -> None:
+        """Prints the annotations when the run has finished."""
         if isinstance(event, RunFinished):
             self._screen.write("".join(_commands(event.run)))
 
 
 def _commands(run: Run) -> Iterator[str]:
-    for trouble in filter(None, (run.fatal, interruption(run))):
-        yield _command("error", trouble, title="specrunner")
+    for error in filter(None, (run.fatal, interruption(run))):
+        yield _command("error", error, title="specrunner")
     for problem in (diagnostic for invalid in run.invalid for diagnostic in invalid.diagnostics):
         columns = {"col": problem.column, "endColumn": problem.column + max(problem.width, 1) - 1}
         file = _in_repository(problem.path)
@@ -62,7 +60,7 @@ def _command(level: str, message: str, **properties: str | int) -> str:
     spelled = ",".join(
         f"{name}={printable(str(value)).translate(_PROPERTY_ESCAPES)}" for name, value in properties.items()
     )
-    body = keep_end_bytes(printable(message), _MESSAGE_LIMIT).translate(_MESSAGE_ESCAPES)
+    body = cut_to_bytes(printable(message), _MESSAGE_LIMIT).translate(_MESSAGE_ESCAPES)
     return f"::{level} {spelled}::{body}\n"
 
 

@@ -1,4 +1,8 @@
-"""A whole run as JSON, and back. Keys are the field names of `model.results.Run` and what it holds."""
+"""The JSON results: writing a whole run, and reading it back.
+
+Keys are the field names of `Run` and of what it holds. A field with `compare=False`, such as
+`Verdict.finding`, is internal and is left out.
+"""
 
 from __future__ import annotations
 
@@ -23,10 +27,13 @@ VERSION = 1
 
 
 class JsonReport:
+    """A subscriber that writes the JSON results to `path`."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def __call__(self, event: Event) -> None:
+        """Writes the file when the run has finished."""
         if not isinstance(event, RunFinished):
             return
         run = event.run
@@ -58,7 +65,7 @@ _dumps = partial(strict_json, default=_as_mapping)
 
 
 def read_run(path: str | Path) -> Run:
-    """Read what `JsonReport` wrote, in this release or an earlier one."""
+    """Reads a JSON results file of this release or an earlier one. Raises `UsageError` for any other file."""
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -86,7 +93,8 @@ def read_run(path: str | Path) -> Run:
 
 @cache
 def _field_types(record: type) -> dict[str, Any]:
-    return {name: hint for name, hint in get_type_hints(record).items() if name != "finding"}
+    hints = get_type_hints(record)
+    return {each.name: hints[each.name] for each in fields(record) if each.compare}
 
 
 @cache

@@ -9,12 +9,10 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from specrunner.core.diagnostics import InvalidFile
 from specrunner.core.results import Event, Result, Run, RunFinished, Status
-from specrunner.report.causes import group_by
 from specrunner.report.diagnostics import format_diagnostic
 from specrunner.report.files import replacing
-from specrunner.report.outcomes import interruption
-from specrunner.report.text import keep_end_bytes, one_line, plain_output, printable
-from specrunner.report.wording import failure_body, remarks
+from specrunner.report.outcomes import failure_body, group_by, interruption, remarks
+from specrunner.report.text import cut_to_bytes, one_line, plain_output, printable
 
 OUTPUT_LIMIT = 64_000
 """Bytes for a case's two streams together."""
@@ -24,13 +22,17 @@ _TAGS = {Status.FAILED: "failure", Status.ERROR: "error", Status.SKIPPED: "skipp
 
 
 class JUnitReport:
-    """`strict` leaves out each test case's `file` and `line`, which Jenkins's schema refuses."""
+    """A subscriber that writes JUnit XML to `path`.
+
+    `strict` leaves out each test case's `file` and `line`, which Jenkins's schema refuses.
+    """
 
     def __init__(self, path: Path, strict: bool = False) -> None:
         self._path = path
         self._strict = strict
 
     def __call__(self, event: Event) -> None:
+        """Writes the file when the run has finished."""
         if not isinstance(event, RunFinished):
             return
         root = _document(event.run)
@@ -63,11 +65,11 @@ def _suites(run: Run) -> Iterator[Element]:
     for invalid in run.invalid:
         yield _suite(run, invalid.path, [_invalid_file(invalid)], [])
     # Unfinished cases are only skips, so without these errors a run that was cut short would look green.
-    troubles = [
+    stops = [
         ("Fatal", "the run could go on", run.fatal),
         ("Interrupted", "the run finished", interruption(run)),
     ]
-    errors = [_error({"classname": _RUN_ITSELF}, name, kind, text) for kind, name, text in troubles if text]
+    errors = [_error({"classname": _RUN_ITSELF}, name, kind, text) for kind, name, text in stops if text]
     if errors:
         yield _suite(run, None, errors, [])
 
@@ -132,7 +134,7 @@ def _add_output(case: Element, stdout: str, stderr: str) -> None:
     for tag, text, other in (("system-out", stdout, stderr), ("system-err", stderr, stdout)):
         if text:
             share = max(OUTPUT_LIMIT // 2, OUTPUT_LIMIT - len(other.encode()))
-            SubElement(case, tag).text = keep_end_bytes(text, share)
+            SubElement(case, tag).text = cut_to_bytes(text, share)
 
 
 def _invalid_file(invalid: InvalidFile) -> Element:

@@ -22,6 +22,7 @@ def last_failed() -> frozenset[str]:
 
 
 def remember_failures(event: Event) -> None:
+    """A subscriber that stores the ids of the cases that went wrong, and drops those that no longer do."""
     if not isinstance(event, RunFinished):
         return
     before = last_failed()

@@ -1,4 +1,4 @@
-"""Join the shards of a run into the run that one machine would have given."""
+"""Joins the shards of a run into the run that one machine would have given."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from dataclasses import replace
 from specrunner.core.cases import Shard
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.results import Run, differing_versions, joined, joined_properties
-from specrunner.report.causes import group_by
-from specrunner.report.text import listed
+from specrunner.core.wording import joined_with
+from specrunner.report.outcomes import group_by
 
 
 def merge_runs(runs: Mapping[str, Run]) -> Run:
-    """The keys are the names of the files that the runs came from, for messages."""
+    """Joins shards, given by the names of their files. Raises `UsageError` unless they make one whole run."""
     if not runs:
         raise UsageError("There is nothing to merge. Name the JSON results of each shard.")
     if len(runs) == 1 and (whole := next(iter(runs.values()))).shard is None:
@@ -91,12 +91,14 @@ def _missing(present: set[int], count: int) -> str:
     subject = (
         f"Shard {numbers[0]} of {count} is"
         if len(numbers) == 1
-        else f"Shards {listed(numbers)} of {count} are"
+        else f"Shards {joined_with('and', numbers)} of {count} are"
     )
     return f"{subject} missing. Name the JSON results of every shard."
 
 
 def _version_warnings(shards: list[Run]) -> Iterator[str]:
     for package, places in differing_versions({str(n): run.properties for n, run in enumerate(shards, 1)}):
-        where = "; ".join(f"{version} in shard {listed(numbers)}" for version, numbers in places.items())
+        where = "; ".join(
+            f"{version} in shard {joined_with('and', numbers)}" for version, numbers in places.items()
+        )
         yield f"The shards ran different versions of {package}: {where}."

@@ -1,19 +1,33 @@
-"""How results are named and counted for a reader, who tells more endings apart than `Status` does."""
+"""What all reports say alike: each case's outcome, the counts, failures grouped by cause, and their text."""
 
 from __future__ import annotations
 
+import re
+import shlex
 import signal
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from enum import StrEnum
+from typing import TypeVar
 
-from specrunner.core.results import KNOWN_FAILURE, NOT_RUN, Result, Run, Status
+from specrunner.core.cases import CaseInfo
+from specrunner.core.results import KNOWN_FAILURE, NOT_RUN, Result, Run, Status, Verdict
 from specrunner.core.wording import counted
-from specrunner.report.screen import Style
+from specrunner.report.text import Style, one_line, printable
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+# Digits in a name, such as `0.weight` or x2, tell causes apart. Other numbers vary from row to row.
+_NUMBER = r"(?<!\w)[-+]?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?"
+# So do the words that go with a number: its unit, and the three ways to count entries.
+_NAME_OR_NUMBER = re.compile(
+    rf"(`[^`]*`)|its only entry|(?:all|{_NUMBER} of) {_NUMBER} entries|{_NUMBER}(?: (?:[µm]?s|[kMG]?B)\b)?"
+)
 
 
 class Outcome(StrEnum):
-    """In the order that counts are listed."""
+    """A case's `Status`, with passes and skips told further apart. Counts are listed in this order."""
 
     FAILED = "failed"
     ERROR = "error"
@@ -24,11 +38,13 @@ class Outcome(StrEnum):
     NOT_RUN = "not run"
 
     def tally(self, count: int) -> str:
+        """A count of this outcome in words, such as `2 failed` or `2 errors`."""
         is_noun = self in (Outcome.ERROR, Outcome.KNOWN_FAILURE)
         return counted(count, self) if is_noun else f"{count:,} {self}"
 
     @property
     def style(self) -> Style:
+        """The outcome's colour on a terminal."""
         return _STYLES.get(self, "yellow")
 
 
@@ -38,21 +54,24 @@ _SKIPS = {KNOWN_FAILURE: Outcome.KNOWN_FAILURE, NOT_RUN: Outcome.NOT_RUN}
 
 
 def outcome_of(result: Result) -> Outcome:
+    """The outcome under which a result is shown and counted."""
     if result.verdict.status is Status.SKIPPED:
         return _SKIPS.get(result.verdict.kind, Outcome.SKIPPED)
     return Outcome.FLAKY if result.flaky else _BY_STATUS[result.verdict.status]
 
 
 def count_outcomes(results: Iterable[Result]) -> Counter[Outcome]:
+    """How many of the results have each outcome."""
     return Counter(map(outcome_of, results))
 
 
 def tallies(counts: Counter[Outcome]) -> dict[Outcome, str]:
-    """Such as `2 failed`, for each outcome that occurred."""
+    """A phrase such as `2 failed` for each outcome that occurred."""
     return {outcome: outcome.tally(counts[outcome]) for outcome in Outcome if counts[outcome]}
 
 
 def interruption(run: Run) -> str | None:
+    """Says which signal stopped the run and how many cases were left, or `None` if none did."""
     if run.signal is None:
         return None
     cause = "Ctrl-C" if run.signal == signal.SIGINT else signal.Signals(run.signal).name
@@ -74,3 +93,98 @@ def why_nothing_ran(run: Run) -> str | None:
     else:
         cause = "no case was found or selected. `specrunner list` shows the cases there are."
     return f"Nothing ran: {cause}" + ("" if run.allow_empty else " If that is expected, add --allow-empty.")
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items by their key. Groups and their members keep the order in which they came."""
+    groups: defaultdict[Key, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def without_numbers(message: str) -> str:
+    """The message with `#` for each number, so that messages that differ only in numbers are equal."""
+    return _NAME_OR_NUMBER.sub(lambda found: found[1] or "#", message)
+
+
+def check_of(result: Result) -> tuple[str, str, str]:
+    """A key that is equal for the cases of one check of one test, whatever their row, device or dtype."""
+    return result.case.path, result.case.test, result.case.check
+
+
+def failures_by_cause(results: Iterable[Result]) -> list[list[Result]]:
+    """Groups the failures and errors that read alike, so that each group is shown once.
+
+    A group's cases are of one check of one test, and their headlines differ only in numbers.
+    """
+
+    def cause(result: Result) -> Hashable:
+        verdict = result.verdict
+        return check_of(result), verdict.status, verdict.kind, without_numbers(verdict.headline)
+
+    return list(group_by((result for result in results if result.verdict.status.is_bad), cause).values())
+
+
+def same_cause_heading(results: list[Result]) -> str:
+    """The words that introduce the rest of a group from `failures_by_cause`, after its first case."""
+    others = len(results) - 1
+    numbers = ", with other numbers," if len({result.verdict.headline for result in results}) > 1 else ""
+    return f"The same{numbers} in {others:,} more {'case' if others == 1 else 'cases'}"
+
+
+def rerun_command(case: CaseInfo, seed: int) -> str:
+    """The shell command that runs this case again on the same inputs."""
+    words = ["specrunner", "run"]
+    if seed:
+        words += ["--seed", str(seed)]
+    if case.id.startswith("-"):
+        words.append("--")
+    return " ".join([*words, _quoted(case.id)])
+
+
+def _quoted(word: str) -> str:
+    if one_line(word) == word:
+        return shlex.quote(word)
+    # Control characters cannot be shown or pasted as they are. Bash and zsh read them in this form.
+    return "$'" + "".join(map(_escaped, word)) + "'"
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable() and character not in "'\\":
+        return character
+    # A file name's undecodable byte goes back to being that byte.
+    errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
+    return "".join(f"\\x{byte:02x}" for byte in character.encode(errors=errors))
+
+
+def figures(verdict: Verdict) -> list[str]:
+    """What the check measured, each as a phrase such as `median time (ms): 1.25`."""
+    return [f"{label}: {_figure(value)}" for label, value in verdict.data.get("figures", {}).items()]
+
+
+def _figure(value: object) -> str:
+    if not isinstance(value, int | float):
+        return str(value)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def remarks(result: Result) -> list[str]:
+    """The paragraphs that follow a case's headline."""
+    verdict = result.verdict
+    paragraphs = [*verdict.details, *figures(verdict), *(f"Note: {note}" for note in verdict.notes)]
+    if result.earlier_attempts:
+        paragraphs.append(f"This was attempt {len(result.earlier_attempts) + 1}.")
+    return paragraphs
+
+
+def failure_body(result: Result, seed: int) -> str:
+    """A failure's headline, place, details and rerun command, for reports that show it on its own."""
+    case = result.case
+    paragraphs = [
+        result.verdict.headline,
+        f"{case.path}:{case.line}",
+        *remarks(result),
+        f"Rerun: {rerun_command(case, seed)}",
+    ]
+    return printable("\n".join(paragraphs))

@@ -1,4 +1,4 @@
-"""What the terminal shows while cases run."""
+"""What the terminal shows while cases run: a progress bar, or a line now and then for a log."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from collections import Counter, deque
 from typing import TextIO, cast
 
 from specrunner.report.outcomes import Outcome, tallies
-from specrunner.report.screen import Screen
-from specrunner.report.text import time_span
+from specrunner.report.text import Screen, time_span
 
 
-def painted_tallies(counts: Counter[Outcome], screen: Screen) -> str:
+def coloured_counts(counts: Counter[Outcome], screen: Screen) -> str:
+    """Such as `2 failed, 5 passed`, each in its outcome's colour."""
     return ", ".join(screen.paint(text, outcome.style) for outcome, text in tallies(counts).items())
 
 
 class Progress:
-    """Counts cases, and shows nothing of its own."""
+    """Counts finished cases and shows nothing. The subclasses show the count."""
 
     def __init__(self, screen: Screen, total: int) -> None:
         self._screen = screen
@@ -27,19 +27,21 @@ class Progress:
         self._first_ended = 0.0
 
     def advance(self, outcome: Outcome) -> None:
+        """Counts one finished case."""
         if not self._done:
             self._first_ended = time.monotonic()
         self._counts[outcome] += 1
         self._done += 1
 
     def print(self, line: str) -> None:
+        """Prints a line without disturbing the display."""
         self._screen.print_lines([line])
 
     def close(self) -> None:
-        pass
+        """Removes the display."""
 
     def _status(self) -> str:
-        parts = [f"{self._done:,}/{self._total:,}", painted_tallies(self._counts, self._screen)]
+        parts = [f"{self._done:,}/{self._total:,}", coloured_counts(self._counts, self._screen)]
         # Timed from the first result, since workers start only once. Skips take no time.
         timed = self._done - self._counts[Outcome.SKIPPED] - 1
         elapsed = time.monotonic() - self._first_ended
@@ -49,7 +51,7 @@ class Progress:
 
 
 class ProgressLog(Progress):
-    """A plain line now and then, for a log."""
+    """Prints the counts as a plain line now and then, for a log."""
 
     SECONDS_BETWEEN_LINES = 10.0
 
@@ -58,6 +60,7 @@ class ProgressLog(Progress):
         self._last_line = time.monotonic()
 
     def advance(self, outcome: Outcome) -> None:
+        """Counts one finished case, and prints a line if the last was long enough ago."""
         super().advance(outcome)
         now = time.monotonic()
         if now - self._last_line >= self.SECONDS_BETWEEN_LINES and self._done < self._total:
@@ -66,7 +69,7 @@ class ProgressLog(Progress):
 
 
 class ProgressBar(Progress):
-    """Drawn by a thread of its own, so that a case costs one count and the clock runs while none ends."""
+    """A bar that its own thread draws, so that cases never wait for it and its clock keeps running."""
 
     def __init__(self, screen: Screen, total: int) -> None:
         super().__init__(screen, total)
@@ -76,9 +79,11 @@ class ProgressBar(Progress):
         self._painter.start()
 
     def print(self, line: str) -> None:
+        """Queues a line for the thread to print above the bar."""
         self._waiting_lines.append(line)
 
     def close(self) -> None:
+        """Prints the queued lines and removes the bar."""
         self._closed.set()
         self._painter.join()
 

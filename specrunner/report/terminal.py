@@ -1,19 +1,50 @@
-"""The report for a person at a terminal, or reading a CI log."""
+"""The report for a terminal or a CI log: progress, then each failure, then a summary."""
 
 from __future__ import annotations
 
+import heapq
+from collections.abc import Iterator
+from functools import cache
+from textwrap import indent
 from typing import TextIO
 
+from specrunner.core.cases import CaseInfo
 from specrunner.core.diagnostics import InvalidFile
-from specrunner.core.results import CaseFinished, Event, Result, Run, RunFinished, RunStarted
+from specrunner.core.results import CaseFinished, Event, Result, Run, RunFinished, RunStarted, Status
 from specrunner.core.wording import counted
 from specrunner.report.diagnostics import print_diagnostics
-from specrunner.report.outcomes import outcome_of
-from specrunner.report.progress import Progress, ProgressBar, ProgressLog
-from specrunner.report.screen import Screen
-from specrunner.report.terminal_failures import FailurePrinter
-from specrunner.report.terminal_summary import print_summary
-from specrunner.report.text import one_line, time_span
+from specrunner.report.outcomes import (
+    Outcome,
+    check_of,
+    count_outcomes,
+    failures_by_cause,
+    figures,
+    group_by,
+    interruption,
+    outcome_of,
+    remarks,
+    rerun_command,
+    same_cause_heading,
+    why_nothing_ran,
+    without_numbers,
+)
+from specrunner.report.progress import Progress, ProgressBar, ProgressLog, coloured_counts
+from specrunner.report.sweeps import Cell, Grid, Sweep, find_sweeps
+from specrunner.report.text import (
+    Screen,
+    Style,
+    cells,
+    cut_to_lines,
+    one_line,
+    plain_output,
+    printable,
+    shorten,
+    spec_lines,
+    time_span,
+)
+
+_NAMED_ROWS = 4
+_LINES_IN_A_SECTION = 20
 
 
 class TerminalReport:
@@ -32,26 +63,27 @@ class TerminalReport:
         self._stream = stream
         self._screen = Screen(stream)
         self._progress = Progress(self._screen, 0)
-        self._explained: set[str] = set()
+        self._printed_files: set[str] = set()
 
     def __call__(self, event: Event) -> None:
+        """Prints what the event adds to the report."""
         match event:
             case CaseFinished(result):
                 self._case_finished(result)
             case RunStarted(cases, invalid):
-                self._explain(invalid)
+                self._print_invalid(invalid)
                 self._start(cases)
             case RunFinished(run):
                 self._finish(run)
 
     def close(self) -> None:
-        """Take the bar down when the run ends with an exception and no `RunFinished`. Safe to repeat."""
+        """Removes the progress bar, as is needed when a run ends with an exception. Safe to repeat."""
         self._progress.close()
 
-    def _explain(self, invalid: tuple[InvalidFile, ...]) -> None:
+    def _print_invalid(self, invalid: tuple[InvalidFile, ...]) -> None:
         for file in invalid:
-            if file.path not in self._explained:
-                self._explained.add(file.path)
+            if file.path not in self._printed_files:
+                self._printed_files.add(file.path)
                 print_diagnostics(file.diagnostics, self._stream)
 
     def _start(self, cases: int) -> None:
@@ -73,6 +105,213 @@ class TerminalReport:
 
     def _finish(self, run: Run) -> None:
         self.close()
-        self._explain(run.invalid)
-        FailurePrinter(run, self._screen, self._verbosity).print()
-        print_summary(run, self._screen, self._verbosity, self._durations)
+        self._print_invalid(run.invalid)
+        _FailurePrinter(run, self._screen, self._verbosity).print()
+        _print_summary(run, self._screen, self._verbosity, self._durations)
+
+
+class _FailurePrinter:
+    """Prints the part of the report that says what went wrong."""
+
+    def __init__(self, run: Run, screen: Screen, verbosity: int) -> None:
+        self._run = run
+        self._screen = screen
+        self._paint = screen.paint
+        self._quiet = verbosity < 0
+        self._verbose = verbosity > 0
+        self._source = cache(lambda path: spec_lines(run.sources.get(path, "")))
+
+    def print(self) -> None:
+        """Prints each group of like failures once, and after a check's failures its sweep."""
+        causes = failures_by_cause(self._run.results)
+        sweeps = (
+            {} if self._quiet or not causes else {each.key: each for each in find_sweeps(self._run.results)}
+        )
+        for check, of_check in group_by(causes, lambda results: check_of(results[0])).items():
+            for results in of_check:
+                self._screen.print_lines(["", *self._cause(results)])
+            if check in sweeps:
+                self._screen.print_lines(["", *self._sweep(sweeps[check])])
+
+    def _cause(self, results: list[Result]) -> Iterator[str]:
+        result = results[0]
+        case, outcome = result.case, outcome_of(result)
+        yield self._heading(outcome.upper(), outcome.style, case, f"{case.test}[{case.variant}]")
+        if not self._quiet:
+            yield from self._spec(case)
+        yield indent(printable(result.verdict.headline), "  ")
+        if not self._quiet:
+            for paragraph in remarks(result):
+                yield from (f"  {line}" for line in self._excerpt(printable(paragraph), 60))
+            yield from self._output("stdout", result.stdout)
+            yield from self._output("stderr", result.stderr)
+        if len(results) > 1:
+            yield from self._other_rows(results)
+        yield f"  {self._paint('Rerun:', 'dim')} {rerun_command(case, self._run.seed)}"
+
+    def _heading(self, word: str, style: Style, case: CaseInfo, name: str) -> str:
+        place = f"{one_line(case.path)}:{case.line}"
+        subject = self._paint(one_line(name), "bold")
+        return f"{self._paint(word, style)} {place}  {subject}  {one_line(case.check)}"
+
+    def _spec(self, case: CaseInfo) -> Iterator[str]:
+        last = min(case.last_line, case.line + 30) if self._verbose else case.line
+        for number, line in enumerate(self._source(case.path)[case.line - 1 : last], case.line):
+            if line.strip():
+                shown = shorten(one_line(line.expandtabs(4)), max(20, self._screen.width - 8))
+                yield self._paint(f"{number:5} | {shown}", "dim")
+
+    def _output(self, name: str, captured: str) -> Iterator[str]:
+        if captured.strip():
+            yield self._paint(f"  Captured {name}:", "dim")
+            yield from (f"    {line}" for line in self._excerpt(plain_output(captured), 20))
+
+    def _excerpt(self, text: str, lines: int) -> list[str]:
+        if self._verbose:
+            return text.rstrip("\n").split("\n")
+        return [shorten(line, 1000) for line in cut_to_lines(text, lines)]
+
+    def _other_rows(self, results: list[Result]) -> Iterator[str]:
+        heading, others = same_cause_heading(results), results[1:]
+        if self._verbose:
+            yield f"  {heading}:"
+            yield from (one_line(f"    [{each.case.variant}] {each.verdict.headline}") for each in others)
+            return
+        named = " ".join(one_line(f"[{each.case.variant}]") for each in others[:_NAMED_ROWS])
+        yield f"  {heading}: {named}" + (" ... (-v lists all)" if len(others) > _NAMED_ROWS else "")
+
+    def _sweep(self, sweep: Sweep) -> Iterator[str]:
+        yield self._heading("SWEEP", "cyan", sweep.case, sweep.case.test)
+        yield f"  {sweep.summary}"
+        if sweep.grid.row_axis or len(sweep.grid.columns) > 2:
+            yield from self._grid(sweep.grid)
+
+    def _grid(self, grid: Grid) -> Iterator[str]:
+        corner = f"{grid.row_axis} \\ {grid.column_axis}" if grid.row_axis else grid.column_axis
+        header = [shorten(label, 40) for label in (corner, *grid.columns)]
+        body = [[shorten(label, 40), *(cell.label for cell in row)] for label, row in grid.rows.items()]
+        widths = [max(map(cells, column)) + 2 for column in zip(header, *body, strict=True)]
+        if sum(widths) + 2 > self._screen.width:
+            return  # A grid that wraps says less than the sentence above it.
+
+        def line(labels: list[str], styles: list[Style]) -> str:
+            columns = zip(labels, styles, widths, strict=True)
+            padded = (
+                self._paint(text, style) + " " * (width - cells(text)) for text, style, width in columns
+            )
+            return f"    {''.join(padded)}".rstrip()
+
+        yield line(header, ["dim"] * len(header))
+        for labels, row in zip(body, grid.rows.values(), strict=True):
+            yield line(labels, ["dim", *map(_cell_style, row)])
+        if any(cell.bad and cell.good for row in grid.rows.values() for cell in row):
+            yield self._paint("    (a fraction is the share of a cell's cases that went wrong)", "dim")
+
+
+def _cell_style(cell: Cell) -> Style:
+    if cell.bad:
+        return "yellow" if cell.good else "red"
+    return "green" if cell.good else "dim"
+
+
+def _print_summary(run: Run, screen: Screen, verbosity: int, durations: int) -> None:
+    """Prints all that follows the failures, down to the totals."""
+    by_outcome = group_by(run.results, outcome_of)
+    sections = {"Flaky": _flaky(by_outcome.get(Outcome.FLAKY, []))}
+    if verbosity >= 0:
+        sections |= {
+            "Figures": _figures(run),
+            "Notes": _notes(run),
+            "Known failures": _reasons(by_outcome.get(Outcome.KNOWN_FAILURE, [])),
+            "Skipped": _reasons(by_outcome.get(Outcome.SKIPPED, [])),
+            "Not run": _reasons(by_outcome.get(Outcome.NOT_RUN, []) if run.signal is None else []),
+            "Files": _files(run, screen),
+        }
+    for title, lines in sections.items():
+        _print_section(screen, title, list(lines), None if verbosity > 0 else _LINES_IN_A_SECTION)
+    _print_section(screen, "Slowest cases", list(_slowest(run, durations)), None)
+    screen.print_lines(["", *_alerts(run, screen), *_totals(run, screen)])
+
+
+def _print_section(screen: Screen, title: str, lines: list[str], limit: int | None) -> None:
+    if limit is not None and len(lines) > limit + 1:
+        lines = [*lines[:limit], f"and {len(lines) - limit:,} more (-v lists all)"]
+    if lines:
+        screen.print_lines(["", screen.paint(title, "bold"), *(f"  {line}" for line in lines)])
+
+
+def _flaky(results: list[Result]) -> Iterator[str]:
+    for result in results:
+        attempts = result.earlier_attempts
+        yield one_line(
+            f"{result.case.id} passed on attempt {len(attempts) + 1}, after: {attempts[-1].headline}"
+        )
+
+
+def _figures(run: Run) -> Iterator[str]:
+    for result in run.results:
+        if not result.verdict.status.is_bad and (measured := figures(result.verdict)):
+            yield one_line(f"{result.case.id}  {'; '.join(measured)}")
+
+
+def _notes(run: Run) -> Iterator[str]:
+    """The notes of cases that did not go wrong. A failure's notes are printed with the failure."""
+    noted = ((note, r) for r in run.results if not r.verdict.status.is_bad for note in r.verdict.notes)
+    for alike in group_by(noted, lambda pair: without_numbers(pair[0])).values():
+        note, first = alike[0]
+        varies = any(other != note for other, _ in alike)
+        yield _with_cases(note, first, len(alike) - 1, " with other numbers" if varies else "")
+
+
+def _reasons(results: list[Result]) -> Iterator[str]:
+    for reason, alike in group_by(results, lambda result: result.verdict.headline).items():
+        yield _with_cases(reason or "No reason was given.", alike[0], len(alike) - 1)
+
+
+def _with_cases(remark: str, first: Result, others: int, caveat: str = "") -> str:
+    more = f" and {others:,} more{caveat}" if others else ""
+    return one_line(f"{remark}  ({first.case.id}{more})")
+
+
+def _files(run: Run, screen: Screen) -> Iterator[str]:
+    files = group_by(run.results, lambda result: result.case.path)
+    if len(files) < 2:
+        return
+    width = min(50, max(cells(one_line(path)) for path in files))
+    # Files with trouble come first, so that they are not the ones left out of a long list.
+    for path in sorted(files, key=lambda path: not any(r.verdict.status.is_bad for r in files[path])):
+        name = one_line(path)
+        yield f"{name}{' ' * (width - cells(name))}  {coloured_counts(count_outcomes(files[path]), screen)}"
+
+
+def _slowest(run: Run, count: int) -> Iterator[str]:
+    timed = (r for r in run.results if r.duration or r.verdict.status is not Status.SKIPPED)
+    for result in heapq.nlargest(count, timed, key=lambda result: result.duration):
+        yield f"{time_span(result.duration):>8}  {one_line(result.case.id)}"
+
+
+def _alerts(run: Run, screen: Screen) -> Iterator[str]:
+    for warning in run.warnings:
+        yield f"{screen.paint('Warning:', 'yellow')} {_hanging(warning)}"
+    for invalid in run.invalid:
+        path, problems = one_line(invalid.path), counted(len(invalid.diagnostics), "problem")
+        yield f"{screen.paint('Invalid:', 'red')} {path} has {problems}, shown above, and did not run."
+    if run.fatal:
+        yield f"{screen.paint('The run could not go on:', 'red')} {_hanging(run.fatal)}"
+    if message := interruption(run) or why_nothing_ran(run):
+        yield screen.paint(message, "yellow")
+
+
+def _hanging(message: str) -> str:
+    return indent(printable(message), "  ").strip()
+
+
+def _totals(run: Run, screen: Screen) -> Iterator[str]:
+    parts = [coloured_counts(count_outcomes(run.results), screen)]
+    if run.invalid:
+        parts.append(screen.paint(counted(len(run.invalid), "invalid file"), "red"))
+    context = [f"seed {run.seed}"] if run.seed else []
+    if run.shard:
+        context.append(f"shard {run.shard.number} of {run.shard.count}")
+    if totals := ", ".join(filter(None, parts)):
+        yield f"{totals} in {time_span(run.duration)}" + (f" ({', '.join(context)})" if context else "")

@@ -1,11 +1,29 @@
-"""Make anyone's text safe to show, and short enough to read."""
+"""Showing users' text safely: escaping control characters, shortening, and writing to a terminal or log."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
-from typing import Any, Final
+import shutil
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Final, Literal, TextIO, TypeAlias
 
+Style: TypeAlias = Literal["bold", "dim", "red", "green", "yellow", "magenta", "cyan"]
+
+_CODES: dict[Style, str] = {
+    "bold": "1",
+    "dim": "2",
+    "red": "1;31",
+    "green": "32",
+    "yellow": "33",
+    "magenta": "1;35",
+    "cyan": "36",
+}
+# GitHub's runner obeys a line that starts with `::`, and `##[` anywhere in a line.
+_INSIDE_WORKFLOW_COMMAND = re.compile(r"^[^\S\n]*:(?=:)|##(?=\[)", re.MULTILINE)
 # What a terminal obeys, what XML forbids, and what reorders the text around it. Tab and newline stay.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -23,6 +41,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Like `printable`, with newlines and tabs spelled out too."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
@@ -37,11 +56,12 @@ def spec_lines(source: str) -> list[str]:
 
 
 def shorten(text: str, length: int) -> str:
+    """The text's start, in at most `length` characters. `...` marks a cut."""
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
-def keep_end_bytes(text: str, limit: int) -> str:
-    """Both ends of printable text, in at most `limit` bytes of UTF-8."""
+def cut_to_bytes(text: str, limit: int) -> str:
+    """Cuts the middle out of printable text, so that it takes at most `limit` bytes of UTF-8."""
     encoded = text.encode()
     if len(encoded) <= limit:
         return text
@@ -49,14 +69,15 @@ def keep_end_bytes(text: str, limit: int) -> str:
     return (encoded[:half] + f"\n{CUT}\n".encode() + encoded[-half:]).decode(errors="ignore")
 
 
-def keep_end_lines(text: str, limit: int) -> list[str]:
+def cut_to_lines(text: str, limit: int) -> list[str]:
+    """The text's lines, with the middle left out if there are more than about `limit`."""
     lines = text.rstrip("\n").split("\n")
     half = limit // 2
     return lines if len(lines) <= limit + 1 else [*lines[:half], CUT, *lines[-half:]]
 
 
 def strict_json(value: Any, **options: Any) -> str:
-    """Compact JSON that any parser reads. A NaN that a check let slip becomes null, and costs no report."""
+    """Compact JSON that any parser reads. NaN and infinity become null, so that they cost no report."""
     try:
         return json.dumps(value, allow_nan=False, separators=(",", ":"), **options)
     except ValueError:
@@ -72,14 +93,61 @@ def cells(text: str) -> int:
     return cell_len(text)
 
 
-def listed(words: list[str], conjunction: str = "and") -> str:
-    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
-
-
 def time_span(seconds: float) -> str:
+    """A duration such as `250 ms`, `2.5 s` or `1 min 15 s`."""
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+class Screen:
+    """An output stream that escapes what its encoding lacks, and goes silent if its reader goes away.
+
+    Callers pass users' text through `printable` first, so that the only escape codes are ours.
+    """
+
+    def __init__(self, stream: TextIO | None = None) -> None:
+        # `sys.stdout` is itself None when the command was started with its output closed.
+        self._stream: TextIO | None = stream or sys.stdout
+        self._on_github = os.environ.get("GITHUB_ACTIONS") == "true"
+        self.encoding: str = getattr(self._stream, "encoding", None) or "utf-8"
+        self.interactive = bool(self._stream and self._stream.isatty()) and os.environ.get("TERM") != "dumb"
+        forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
+        self.coloured = (self.interactive or forced) and not os.environ.get("NO_COLOR")
+
+    @property
+    def width(self) -> int:
+        """The terminal's columns, or a generous number for a log."""
+        return shutil.get_terminal_size().columns if self.interactive else 160
+
+    def paint(self, text: str, style: Style) -> str:
+        """The text in a style, if the stream takes colour."""
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.coloured else text
+
+    def print_lines(self, lines: Iterable[str]) -> None:
+        """Writes lines without wrapping them, so that a command in one can be copied."""
+        text = "".join(f"{line}\n" for line in lines)
+        self.write(_INSIDE_WORKFLOW_COMMAND.sub(r"\g<0> ", text) if self._on_github else text)
+
+    def write(self, text: str) -> None:
+        """Writes and flushes the text. Unlike `print_lines`, it lets GitHub's workflow commands through."""
+        if self._stream is None:
+            return
+        try:
+            self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
+            self._stream.flush()
+        except OSError:
+            _discard_output(self._stream)
+            self._stream = None
+
+    def flush(self) -> None:
+        """Does nothing, since every write is flushed. Rich expects it of a file."""
+
+
+def _discard_output(stream: TextIO) -> None:
+    # Python flushes what is left in the buffer as it exits, and would turn the exit code into 120.
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())

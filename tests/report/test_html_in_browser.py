@@ -8,7 +8,7 @@ from tests.report.browser import open_tab
 from tests.report.samples import FAIL, START, matrix, publish, result, run_of, run_saying, varied_run
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium is on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="no chromium is on PATH")]
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,9 +7,11 @@ import pytest
 
 from specrunner.core.cases import Shard
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import ExitCode, Status
+from specrunner.core.findings import Raised
+from specrunner.core.results import ExitCode, Status, verdict_of
 from specrunner.report.json_results import JsonReport, read_run
 from tests.report.samples import INVALID, PASS, for_any_text, publish, result, run_of, run_saying, varied_run
+from tests.support import ROOT
 
 # Never rewrite this file: it stands for the results that users have kept.
 VERSION_1 = Path(__file__).with_name("results-v1.json")
@@ -41,6 +44,17 @@ def test_scripts_find_ids_outcomes_and_totals(written):
     assert (document["counts"]["failed"], document["counts"]["not run"]) == (2, 0)
     assert document["results"][5]["id"] == "specs/ops.yaml::unsteady[cpu,float64]::gradcheck"
     assert document["results"][5]["outcome"] == "flaky"
+
+
+def test_the_keys_are_the_documented_ones_and_no_internals(written):
+    def keys(value):
+        return {*value, *(key for name in records if value.get(name) for key in keys(value[name]))}
+
+    records = ("case", "verdict", "shard")
+    failure = result(verdict_of(Raised("forward", "ValueError: no")))
+    document = json.loads(written(run_of(failure, shard=Shard(1, 2, "f"))).read_text())
+    section = (ROOT / "docs/reports.md").read_text().partition("## JSON results")[2].partition("\n## ")[0]
+    assert keys(document) | keys(document["results"][0]) <= set(re.findall(r"`(\w+)`", section))
 
 
 def test_a_stray_nan_becomes_null(written):

@@ -13,8 +13,8 @@ import pytest
 
 from specrunner.core.results import NOT_RUN, CaseFinished, RunFinished, RunStarted, Status, Verdict
 from specrunner.report import progress
+from specrunner.report.outcomes import rerun_command
 from specrunner.report.terminal import TerminalReport
-from specrunner.report.wording import rerun_command
 from tests.report.samples import (
     FAIL,
     INVALID,
