@@ -44,7 +44,7 @@ def load(
     plan = make_plan(paths, selection, seed=seed, timeout=timeout)
     if shard is None:
         return plan
-    from specrunner.plan.shards import shard_of
+    from specrunner.plan.selection import shard_of
 
     return shard_of(plan, *shard, timings or {})
 

@@ -16,7 +16,7 @@ from specrunner.core.setups import Setup
 from specrunner.core.values import Name, Value
 from specrunner.execute.worker_calls import WorkerCall
 from specrunner.loading import DEFAULT_TARGET, load
-from specrunner.spec.formulas import DOTTED
+from specrunner.spec.values import DOTTED
 from specrunner.spec.wording import quoted
 
 CALL_SECONDS = 10.0

@@ -1,19 +1,29 @@
-"""Plans a run, one file after another."""
+"""Expands spec files into jobs: test × row × device × dtype × world size, with a case for each check."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count, product
+from typing import Any
 
-from specrunner.core.cases import CaseInfo, Job, Plan, Selection
-from specrunner.core.diagnostics import InvalidFile
-from specrunner.core.setups import DEFAULT_TIMEOUT
-from specrunner.plan.expansion import expand
-from specrunner.plan.selection import conditions_of, idle_filters, selected
-from specrunner.plan.setups import RunOptions
-from specrunner.plan.targets import find_targets
-from specrunner.spec.files import SpecFile, read_spec
+from specrunner.core.cases import Case, CaseInfo, Job, Plan, Selection
+from specrunner.core.diagnostics import Diagnostic, InvalidFile
+from specrunner.core.modes import MULTI_RANK_MODES, Parallel
+from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
+from specrunner.core.values import DeviceName, DtypeName
+from specrunner.plan.consistency import Usage, conflicts, ineffective_settings, misplaced_checks
+from specrunner.plan.rows import Row, Rows, rows_within_limit
+from specrunner.plan.selection import conditions_of, find_targets, selected, unmatched_filters
+from specrunner.plan.setups import KeyReader, PlannedCheck, RunOptions, read_replaced_defaults
+from specrunner.spec.files import SpecFile, WrittenTest, read_spec
+from specrunner.spec.language import language
+from specrunner.spec.nodes import Node, Problem, Scalar
+from specrunner.spec.scalar_readers import read_prose
+from specrunner.spec.scope import FAILED, VARIABLES_TOO_DEEP, DeviceOrDtype, Scope
 
 _EVERYTHING = Selection()
 
@@ -44,7 +54,7 @@ def make_plan(
         else:
             every_case += (case.info for job in expanded for case in job.cases)
             jobs += selected(expanded, target, conditions)
-    warnings = tuple(idle_filters(selection, every_case)) if every_case and not invalid else ()
+    warnings = tuple(unmatched_filters(selection, every_case)) if every_case and not invalid else ()
     return Plan(tuple(jobs), tuple(invalid), sources, titles, seed, warnings=warnings)
 
 
@@ -65,3 +75,238 @@ def _without_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+_NOT_IN_SETUP = ("checks", "parallel", "tags", "skip", "known_failure")
+# One empty mapping for all setups, where each would otherwise make four.
+_EMPTY: dict[str, Any] = {}
+_UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env"), _EMPTY)
+
+
+def expand(spec: SpecFile, options: RunOptions, earlier_cases: int) -> list[Job]:
+    """The file's jobs, or none if there are `spec.problems` afterwards. Uses up `spec.tests`."""
+    return _FileExpansion(spec, options, earlier_cases).jobs()
+
+
+class _FileExpansion:
+    def __init__(self, spec: SpecFile, options: RunOptions, earlier_cases: int) -> None:
+        self.spec = spec
+        self.options = options
+        self.earlier_cases = earlier_cases
+        self.orders = count(earlier_cases)
+        self.scope = Scope(spec.problems)
+        self.usage = Usage()
+        self.words: dict[str, DeviceOrDtype] = {}
+        self.case_errors: dict[Node, Problem] = {}
+        """The first at each place, for the report on a file that turns out to be invalid."""
+
+    def jobs(self) -> list[Job]:
+        spec = self.spec
+        all_rows = self.scope.attempt(rows_within_limit, spec.tests, self.scope, self.earlier_cases)
+        if all_rows is FAILED:
+            return []
+        read_replaced_defaults(spec.tests, self.scope)
+        # Each test's YAML is let go once it is expanded, or a huge file would be in memory twice.
+        waiting = deque(zip(spec.tests, all_rows, strict=True))
+        spec.tests.clear()
+        all_rows.clear()
+        jobs: list[Job] = []
+        spans: dict[WrittenTest, slice] = {}
+        while waiting:
+            test, rows = waiting.popleft()
+            start = len(jobs)
+            jobs += _TestExpansion(self, test, rows).jobs()
+            if self.usage.suspects(test):
+                spans[test] = slice(start, len(jobs))
+        if spec.problems:
+            spec.problems += [*self.case_errors.values(), *self.usage.certain_despite(spec.problems)]
+            return []
+        for test, unused in self.usage.problems().items():
+            jobs[spans[test]] = [
+                replace(job, cases=tuple(_with_errors(case, unused) for case in job.cases))
+                for job in jobs[spans[test]]
+            ]
+        return jobs
+
+    def note_case_errors(self, case_errors: Iterable[Problem]) -> None:
+        for error in case_errors:
+            self.case_errors.setdefault(error.node, error)
+
+    def word(self, name: DeviceName | DtypeName) -> DeviceOrDtype:
+        """One node for each device and dtype, so that what was read with it is found again."""
+        if name not in self.words:
+            self.words[name] = DeviceOrDtype(self.spec.source, text=name)
+        return self.words[name]
+
+
+class _TestExpansion:
+    def __init__(self, file: _FileExpansion, test: WrittenTest, rows: Rows) -> None:
+        self.file = file
+        self.test = test
+        self.rows = rows
+        self.scope = file.scope
+        self.keys = KeyReader(test, file.scope)
+        self.variants: set[str] = set()
+        self.description = ""
+
+    def jobs(self) -> list[Job]:
+        scope, test, spec = self.scope, self.test, self.file.spec
+        scope.begin_test(test.constants, spec.problems)
+        if node := test.get("description"):
+            rule = language()["test"].properties["description"]
+            self.description = scope.attempt(read_prose, scope.constant_or_self(node), scope, rule)
+        jobs: list[Job] = []
+        problems = RowProblems()
+        for row in self.rows:
+            if not self.rows.excludes(row):
+                scope.problems = []
+                try:
+                    jobs += self.jobs_of_row(row)
+                except RecursionError:
+                    # Each part kept to the limit, but one stands deep inside another.
+                    scope.problems.append(Problem(test.node, VARIABLES_TOO_DEEP))
+                problems.add(scope.problems, row)
+        spec.problems += problems.worded()
+        if not jobs and not spec.problems:
+            spec.problems.append(Problem(test.place("matrix"), "`exclude` leaves no row to run."))
+        if jobs:
+            self.file.usage.note_variables(test, self.rows.places, scope.used)
+        return jobs
+
+    def jobs_of_row(self, row: Row) -> Iterator[Job]:
+        bound = {name: choice.node for name, choice in row.choices.items()}
+        variables = self.scope.variables = self.test.constants | bound
+        devices = self.keys.listed("devices", bound.get("device"), "cpu")
+        dtypes = self.keys.listed("dtypes", bound.get("dtype"), "float64")
+        from_row = {**row.marks, "seed": bound["seed"]} if "seed" in bound else row.marks
+        for device, dtype in product(devices, dtypes):
+            if not self.rows.excludes(row, device=device, dtype=dtype):
+                variables["device"] = self.file.word(DeviceName(device))
+                variables["dtype"] = self.file.word(DtypeName(dtype))
+                self.scope.case_errors = []
+                fields = self.keys.fields(from_row)
+                self.scope.case_errors += conflicts(self.test, fields)
+                if self.is_valid(fields):
+                    for parallel in fields.get("parallel") or [None]:
+                        yield self.job(row, self.setup(fields, device, dtype, parallel), fields)
+                else:
+                    self.file.note_case_errors(self.scope.case_errors)
+
+    def is_valid(self, fields: dict[str, Any]) -> bool:
+        parallels, checks = fields.get("parallel"), fields["checks"]
+        if parallels is not FAILED and checks is not FAILED:
+            mode = parallels[0].mode if parallels else "train" if fields.get("train") else "single"
+            self.scope.problems += misplaced_checks(checks, mode)
+        is_complete = self.rows.is_valid and "op" in fields
+        return is_complete and not self.scope.problems and FAILED not in fields.values()
+
+    def setup(self, fields: dict[str, Any], device: str, dtype: str, parallel: Parallel | None) -> Setup:
+        options = self.file.options
+        written = {key: value for key, value in fields.items() if key not in _NOT_IN_SETUP}
+        written["seed"] = written.get("seed", 0) + options.seed
+        written.setdefault("timeout", options.timeout)
+        return Setup(
+            **_UNWRITTEN | written,
+            folder=self.file.spec.folder,
+            import_paths=self.test.import_paths,
+            device=device,
+            dtype=dtype,
+            parallel=parallel,
+            run_seed=options.seed,
+        )
+
+    def job(self, row: Row, setup: Setup, fields: dict[str, Any]) -> Job:
+        test = self.test
+        checks: tuple[PlannedCheck, ...] = fields["checks"]
+        ranks = setup.parallel.world_size if setup.parallel and setup.mode in MULTI_RANK_MODES else None
+        variant = ",".join([*row.labels, setup.device, setup.dtype, *([f"ranks={ranks}"] if ranks else ())])
+        if variant in self.variants:
+            self.scope.problems.append(self.repeated(variant))
+        self.variants.add(variant)
+        self.file.usage.note_setup(test, setup, checks)
+        case_errors = [*self.scope.case_errors, *ineffective_settings(test, setup, checks)]
+        if setup.train and setup.mode == "pool":
+            setup = replace(setup, train=None)
+
+        cases = []
+        for each in checks:
+            info = CaseInfo(
+                next(self.file.orders),
+                self.file.spec.source.path,
+                test.node.line + 1,
+                test.node.last_line + 1,
+                test.name,
+                variant,
+                each.label,
+                setup.device,
+                setup.dtype,
+                ranks,
+                row.reported,
+                fields.get("tags", ()),
+                self.description,
+            )
+            case = Case(info, each.check, fields.get("skip"), fields.get("known_failure"))
+            if (case_errors or each.case_errors) and not case.skip:
+                self.file.note_case_errors([*case_errors, *each.case_errors])
+                case = _with_errors(case, [*case_errors, *each.case_errors])
+            cases.append(case)
+        return Job(setup, tuple(cases))
+
+    def repeated(self, variant: str) -> Problem:
+        key = next((key for key in ("cases", "matrix") if self.test.get(key)), "name")
+        return Problem(
+            self.test.place(key),
+            f"Two cases of this test would have the same id, `[{variant}]`. "
+            "Remove the value that is listed twice, or give each row an `id` of its own.",
+        )
+
+
+def _with_errors(case: Case, case_errors: list[Problem]) -> Case:
+    """A case has room for one diagnostic, so any others follow in its message."""
+    problem: Diagnostic | None = case.problem
+    for error in case_errors:
+        if problem is None:
+            problem = error.diagnostic()
+        else:
+            also = f"Also, on line {error.node.line + 1}: {error.message}"
+            problem = replace(problem, message=f"{problem.message}\n{also}")
+    return replace(case, problem=problem)
+
+
+# These hold whatever values the row gives.
+_ABOUT_THE_SPELLING = ("is not defined", "is inside text", "takes no braces")
+
+
+class RowProblems:
+    """Keeps the problems of the first row that has one at each place, and names that row where it matters."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[Any, ...], tuple[Row, list[Problem]]] = {}
+        self._rows_at: Counter[tuple[Any, ...]] = Counter()
+        self._rows = 0
+
+    def add(self, problems: list[Problem], row: Row) -> None:
+        self._rows += 1
+        by_place: dict[tuple[Any, ...], list[Problem]] = {}
+        for problem in problems:
+            node = problem.node
+            by_place.setdefault((node.source, node.line, node.column), []).append(problem)
+        for place, found in by_place.items():
+            self._first.setdefault(place, (row, found))
+            self._rows_at[place] += 1
+
+    def worded(self) -> Iterator[Problem]:
+        for place, (row, problems) in self._first.items():
+            rows = self._rows_at[place]
+            others = f" and {rows - 1:,} more" if rows > 1 else ""
+            for problem in problems:
+                if row.labels and (rows < self._rows or _is_about_a_value(problem)):
+                    message = f"In the row [{','.join(row.labels)}]{others}: {problem.message}"
+                    yield Problem(problem.node, message)
+                else:
+                    yield problem
+
+
+def _is_about_a_value(problem: Problem) -> bool:
+    is_computed = isinstance(problem.node, Scalar) and problem.node.has_dollar
+    return is_computed and not any(words in problem.message for words in _ABOUT_THE_SPELLING)

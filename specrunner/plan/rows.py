@@ -1,20 +1,140 @@
-"""The rows of a test: its `cases` crossed with its `matrix`."""
+"""The rows of a test, which are its `cases` crossed with its `matrix`, and how case ids spell them."""
 
 from __future__ import annotations
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cache
 from typing import Any
 
-from specrunner.plan.axes import Axis, Choice, choice_of, same
-from specrunner.spec.collection_readers import complete, mapping, no_value, read_entry
+from specrunner.spec import expressions, words
 from specrunner.spec.files import WrittenTest, check_variable_name
 from specrunner.spec.language import language
-from specrunner.spec.nodes import Entries, Items, Node, Problem, Scalar
+from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem, Scalar
+from specrunner.spec.rules import complete, items_of, mapping, no_value, read_entry
 from specrunner.spec.scope import FAILED, UNREADABLE, Scope
 from specrunner.spec.wording import quoted, shown, suggestion
+
+_LONGEST_SPELLING = 40
+_MOST_VALUES = 1000
+_RANGE_KEYS = frozenset({"from", "to", "step"})
+_INFORMAL_RANGE = re.compile(r"(\d+)(?:-| ?\.\.\.? ?| to )(\d+)|range\(.*\)")
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One value of one variable."""
+
+    node: Node
+    spelling: str | None
+    """`None` when it is too long for an id."""
+    value: Any
+    """What `exclude` compares."""
+
+    def reported(self, fallback: str) -> bool | int | float | str:
+        value = self.value
+        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        return self.spelling or fallback
+
+
+class Axis:
+    """Makes its values on demand, since a range may be far too long to list."""
+
+    def __init__(self, name: str, node: Node, scope: Scope) -> None:
+        self.name = name
+        self.choice = cache(self._choice)
+        self._constants = scope.variables
+        self._node = node = scope.follow(node)
+        self._items: list[Node] = []
+        if isinstance(node, Entries) and not _RANGE_KEYS.isdisjoint(node.keys):
+            self.length = self._read_range(node, scope)
+            return
+        if isinstance(node, Scalar) and node.plain and (ends := _INFORMAL_RANGE.fullmatch(node.text)):
+            example = f"{{from: {ends[1] or 1}, to: {ends[2] or 4}}}"
+            raise Problem(node, f"A range is written with `from` and `to`, and includes both:\n{example}")
+        self._items = [] if isinstance(node, Scalar) and node.is_empty else items_of(node)
+        self.length = len(self._items)
+        if not self.length:
+            raise Problem(node, f"`{name}` has no values. List some, as in `{name}: [1, 2]`.")
+
+    def _read_range(self, node: Entries, scope: Scope) -> int:
+        fields = {"step": 1} | language()["range"].read(node, scope)
+        self._is_whole = isinstance(fields["from"], int) and isinstance(fields["step"], int)
+        # Decimals keep 0.1 + 0.2 from overshooting a `to` of 0.3.
+        self._first, last, self._step = (Decimal(str(fields[key])) for key in ("from", "to", "step"))
+        if not self._step or (last - self._first) / self._step < 0:
+            message = f"Steps of {self._step} never lead from {self._first} to {last}."
+            raise Problem(node, f"{message} Swap the ends, or change `step`.")
+        return int((last - self._first) / self._step) + 1
+
+    def has(self, value: Any) -> bool:
+        if self._items:
+            return any(same(self.choice(index).value, value) for index in range(self.length))
+        if type(value) not in (int, float) or not abs(value) < math.inf:
+            return False
+        index = (Decimal(str(value)) - self._first) / self._step
+        return index == int(index) and 0 <= index < self.length
+
+    def _choice(self, index: int) -> Choice:
+        if self._items:
+            return choice_of(self.name, self._items[index], self._constants)
+        exact = self._first + index * self._step
+        value = int(exact) if self._is_whole else float(exact)
+        place, text = self._node, str(value)
+        return Choice(Scalar(place.source, place.line, place.column, place.width, text=text), text, value)
+
+
+def choice_of(name: str, node: Node, constants: dict[str, Node]) -> Choice:
+    """Mistakes in the value are reported where it is used, since only that says what it should be."""
+    value = _comparable(node, Scope([], constants))
+    if isinstance(value, str) and name in ("device", "dtype"):
+        value = (words.device_named if name == "device" else words.dtype_named)(value) or value
+    spelling = _spelling(node, value)
+    is_short = spelling and len(spelling) <= _LONGEST_SPELLING and spelling.isprintable()
+    return Choice(node, spelling if is_short else None, value)
+
+
+def same(left: Any, right: Any) -> bool:
+    both_nan = left != left and right != right
+    return both_nan or (left == right and isinstance(left, bool) == isinstance(right, bool))
+
+
+def _comparable(node: Node, scope: Scope) -> Any:
+    """Plain data. What cannot be worked out yet, such as a formula with a variable of the row, stays text."""
+    try:
+        node = scope.follow(node)
+        if node.size > _MOST_VALUES:
+            return node
+        if isinstance(node, Items):
+            return [_comparable(item, scope) for item in node.items]
+        if isinstance(node, Entries):
+            return {key: _comparable(value, scope) for key, value in node.values.items()}
+        value = expressions.free_value(node, scope) if isinstance(node, Scalar) else None
+        return list(value) if isinstance(value, tuple) else value
+    except (Problem, AlreadyReported):
+        return node.text if isinstance(node, Scalar) else None
+
+
+def _spelling(node: Node | None, value: Any) -> str | None:
+    if isinstance(value, dict | Node):
+        return None
+    if isinstance(value, list):
+        parts = [_spelling(None, each) for each in value]
+        return None if None in parts else f"[{','.join(map(str, parts))}]"
+    if isinstance(value, str):
+        is_other_type = value in words.BOOLEANS or value in words.NULLS or words.number_in(value) is not None
+        return f'"{value}"' if is_other_type or not value else str(value)
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(node, Scalar) and isinstance(value, float) and words.number_in(node.text) is not None:
+        return node.text
+    return str(value)
+
 
 MARKS = ("skip", "known_failure")
 SPELLED_APART = ("device", "dtype")
@@ -46,11 +166,11 @@ class Rows:
         self._sample_size: int | None = None
         self._seed: object = 0
         cases, matrix = test.get("cases"), test.get("matrix")
-        self.is_sound = FAILED not in (
+        self.is_valid = FAILED not in (
             cases and scope.attempt(self._read_cases, cases),
             matrix and scope.attempt(self._read_matrix, matrix, test.get("seed")),
         )
-        if not self.is_sound:
+        if not self.is_valid:
             # One row without values still finds every mistake that does not depend on them.
             self._cases = [Row({UNREADABLE: Choice(test.node, None, None)})]
             self._axes, self._exclusions, self._sample_size = [], [], None
@@ -198,3 +318,35 @@ class Rows:
             if len(picks) == size:
                 break
         return sorted(picks)
+
+
+MAX_CASES = 1_000_000
+
+
+def rows_within_limit(tests: list[WrittenTest], scope: Scope, earlier_cases: int) -> list[Rows]:
+    """The rows of each test."""
+    all_rows, total = [], earlier_cases
+    for test in tests:
+        scope.variables = test.constants
+        all_rows.append(rows := Rows(test, scope))
+        total += rows.count * _cases_per_row(test, rows)
+        if total > MAX_CASES:
+            raise Problem(
+                test.place("matrix"),
+                "With this test, the run is over the limit of 1 million cases. "
+                "Use fewer values, or let `sample: 100` under `matrix` pick some.",
+            )
+    return all_rows
+
+
+def _cases_per_row(test: WrittenTest, rows: Rows) -> int:
+    quiet = Scope([], test.constants)
+    lists = [test.get(f"{key}s") for key in ("device", "dtype") if key not in rows.places]
+    lists.append(test.get("checks"))
+    if (node := test.get("parallel")) and isinstance(parallel := quiet.attempt(quiet.follow, node), Entries):
+        lists.append(parallel.values.get("world_size"))
+    cases = 1
+    for node in filter(None, lists):
+        items = quiet.attempt(lambda each: items_of(quiet.follow(each)), node)
+        cases *= 1 if items is FAILED else max(len(items), 1)
+    return cases

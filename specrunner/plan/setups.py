@@ -1,4 +1,4 @@
-"""Reads a test's keys with one row's variables, into the fields of its setups and its checks."""
+"""Reads a test's keys with one row's variables, into the fields of a `Setup` and the test's checks."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Check, Manifest
 from specrunner.core.modes import Fault, Parallel
 from specrunner.core.setups import Requirements, TorchSettings, Train
 from specrunner.core.tolerances import Tolerance
-from specrunner.spec.checks import WrittenCheck
-from specrunner.spec.collection_readers import complete
 from specrunner.spec.files import WrittenTest
-from specrunner.spec.language import language
+from specrunner.spec.language import WrittenCheck, language
 from specrunner.spec.nodes import Entries, Node, Problem, Scalar
+from specrunner.spec.rules import complete
 from specrunner.spec.scope import FAILED, Scope
 from specrunner.spec.values import name_in_formulas
 
@@ -40,7 +39,7 @@ class PlannedCheck:
     """As an id spells it."""
     manifest: Manifest
     place: Node
-    doubts: tuple[Problem, ...]
+    case_errors: tuple[Problem, ...]
 
 
 class KeyReader:
@@ -162,7 +161,7 @@ def _checks(
             None if name in BUILT_IN else each.manifest,
         )
         label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-        planned.append(PlannedCheck(check, label, each.manifest, each.place, each.doubts))
+        planned.append(PlannedCheck(check, label, each.manifest, each.place, each.case_errors))
     return tuple(planned)
 
 

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from specrunner.spec.collection_readers import mapping, no_value, read_entry
 from specrunner.spec.language import language
 from specrunner.spec.nodes import Entries, Items, Node, Problem, Scalar, Source
-from specrunner.spec.rules import Rule
+from specrunner.spec.rules import Rule, mapping, no_value, read_entry, unknown_key
+from specrunner.spec.scalar_readers import read_prose, read_text
 from specrunner.spec.scope import FAILED, UNREADABLE, Scope
-from specrunner.spec.simple_readers import read_prose, read_text
-from specrunner.spec.unknown_keys import unknown_key
 from specrunner.spec.wording import closest, nearest_path, quoted, shown
 from specrunner.spec.yaml_tree import read_documents
 

@@ -86,5 +86,5 @@ class Problem(Exception):
         return Diagnostic(node.source.path, node.line + 1, node.column + 1, self.message, line, width)
 
 
-class Reported(Exception):
+class AlreadyReported(Exception):
     """A value could not be read, for reasons that are already recorded."""

@@ -1,22 +1,25 @@
-"""Reads nodes as the schema directs.
+"""Rules, which read YAML nodes as the schema directs, and the readers of lists and mappings.
 
-A general JSON Schema validator can only accept or refuse, in its own words, and takes milliseconds a test. A
-`Rule` follows the same schema, but also fills in variables, takes the spellings that people type, gives typed
-values, and words each problem for an author. Each `$defs` entry that has a reader is read by it, and any
-other schema by its `type`.
+A JSON Schema validator can only accept or refuse, in its own words. A `Rule` follows the same schema, but
+also fills in variables, takes the spellings that people type, gives typed values, and words each problem for
+an author. Each `$defs` entry that has a reader is read by it, and any other schema by its `type`. A list or
+mapping is read to its end, so that one run shows every problem.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from specrunner.spec import words
-from specrunner.spec.nodes import Node, Problem, Scalar
+from specrunner.spec import expressions, words
+from specrunner.spec.expressions import boolean_in
+from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem, Scalar
 from specrunner.spec.schema import Schema, flattened
-from specrunner.spec.scope import Scope
-from specrunner.spec.wording import shown
+from specrunner.spec.scope import FAILED, Scope
+from specrunner.spec.wording import closest, listed, quoted, shown
+from specrunner.spec.yaml_mistakes import comma_in_number
 
 Reader: TypeAlias = Callable[[Node, Scope, "Rule"], Any]
 
@@ -102,3 +105,225 @@ class Rule:
         types = self.schema.get("type", "object" if "properties" in self.schema else "value")
         kind: str = types if isinstance(types, str) else next(each for each in types if each != "null")
         return kind if kind in self.language.readers else "value"
+
+
+# The comma of `kornia>=0.7,<0.8` belongs to the version.
+_COMMA = re.compile(r",(?!\s*[<>=!~])")
+
+
+def read_all(rule: Rule, nodes: Iterable[Node], scope: Scope) -> list[Any]:
+    return complete([scope.attempt(rule.read, node, scope) for node in nodes])
+
+
+def complete(values: list[Any]) -> list[Any]:
+    for value in values:
+        if value is FAILED:
+            raise AlreadyReported
+    return values
+
+
+def items_of(node: Node) -> list[Node]:
+    """The entries of a list, of `a, b`, or the one value that stands for a list of one."""
+    if isinstance(node, Items):
+        return node.items
+    if isinstance(node, Scalar) and "," in node.text and node.plain and "(" not in node.text:
+        if re.search(r"\d,0\d", node.text) and expressions.DIGITS_AND_COMMAS.fullmatch(node.text):
+            raise Problem(node, comma_in_number(node.text))
+        return [node.piece(part.strip()) for part in _COMMA.split(node.text) if part.strip()]
+    return [node]
+
+
+def read_array(node: Node, scope: Scope, rule: Rule) -> tuple[Any, ...]:
+    items = items_of(node)
+    if not items and rule.schema.get("minItems"):
+        raise Problem(node, f"{rule.label} is empty. Give it at least one entry, or remove it.")
+    return tuple(read_all(rule.item, items, scope))
+
+
+def read_any_of(node: Node, scope: Scope, rule: Rule) -> Any:
+    """The first alternative that fits. A list comes last for one value, since it would take any."""
+    before = len(scope.problems)
+    is_list = isinstance(node, Items)
+    for alternative in sorted(
+        rule.alternatives, key=lambda each: (each.schema.get("type") == "array") != is_list
+    ):
+        if (value := scope.attempt(alternative.read, node, scope)) is not FAILED:
+            del scope.problems[before:]
+            return value
+    del scope.problems[before + 1 :]
+    raise AlreadyReported
+
+
+def mapping(node: Node, rule: Rule) -> Entries:
+    if isinstance(node, Entries):
+        return node
+    if type(node) is Node:
+        raise AlreadyReported
+    problem = rule.mismatch(node, "a mapping of keys to values")
+    if isinstance(node, Scalar) and (typo := re.fullmatch(r"(\w+)(?::| ?= ?)(\S.*)", node.text)):
+        advice = f"A key takes a colon and a space:\n{{{typo[1]}: {typo[2]}}}"
+    elif isinstance(node, Items) and node.items and isinstance(node.items[0], Entries):
+        advice = "Remove the dashes or square brackets, and give each entry a name."
+    elif isinstance(node, Scalar) and boolean_in(node) is None and (key := _main_key(rule)):
+        advice = f"Say which key this is:\n{{{key}: {node.text}}}"
+    elif rule.properties:
+        advice = f"It takes {listed(rule.properties, 'and')}."
+    else:
+        advice = "Write each entry as `name: value`."
+    raise Problem(node, f"{problem.message} {advice}")
+
+
+def _main_key(rule: Rule) -> str | None:
+    schemas = [rule.schema, *rule.schema.get("anyOf", ())]
+    return next((each["required"][0] for each in schemas if "required" in each), None)
+
+
+def read_entry(entries: Entries, key: str, rule: Rule, scope: Scope) -> Any:
+    """The value under `key`, or `FAILED`."""
+    value = entries.values[key]
+    if type(value) is Scalar and value.is_empty:
+        scope.problems.append(no_value(entries.keys[key]))
+        return FAILED
+    return scope.attempt(rule.read, value, scope)
+
+
+def no_value(key: Scalar) -> Problem:
+    return Problem(
+        key,
+        f"{quoted(key.text)} has no value. Write one after the colon, or indent the lines that belong to it.",
+    )
+
+
+def read_object(node: Node, scope: Scope, rule: Rule) -> dict[str, Any]:
+    entries = mapping(node, rule)
+    values = {}
+    for key, place in entries.keys.items():
+        if part := rule.properties.get(key) or rule.other_keys:
+            values[key] = read_entry(entries, key, part, scope)
+        else:
+            scope.problems.append(unknown_key(place, rule))
+            values[key] = FAILED
+    # A misspelt key is most likely the one that seems to be missing.
+    all_known = rule.other_keys or values.keys() <= rule.properties.keys()
+    missing = list(_missing_keys(entries, values, rule)) if all_known else []
+    ineffective = dict(_misplaced_keys(entries, values, rule))
+    scope.problems += missing
+    scope.case_errors += ineffective.values()
+    if missing:
+        raise AlreadyReported
+    complete(list(values.values()))
+    return {key: value for key, value in values.items() if key not in ineffective} if ineffective else values
+
+
+def _missing_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Iterator[Problem]:
+    schema = rule.schema
+    if not values and schema.get("minProperties"):
+        yield Problem(entries, f"{rule.label} is empty. Fill it in, or remove it.")
+    for key in schema.get("required", ()):
+        if key not in values:
+            yield Problem(
+                entries, f"{rule.label} needs `{key}`. {rule.properties[key].schema.get('description', '')}"
+            )
+    if "anyOf" in schema:
+        choices = [key for each in schema["anyOf"] for key in each.get("required", ())]
+        if choices and not any(key in values for key in choices):
+            yield Problem(entries, f"{rule.label} needs at least one of {listed(choices)}.")
+    if "dependentRequired" in schema or "if" in schema:
+        yield from _missing_companions(entries, values, schema)
+
+
+def _missing_companions(entries: Entries, values: dict[str, Any], schema: Schema) -> Iterator[Problem]:
+    if needs := schema.get("dependentRequired"):
+        for key in values:
+            if missing := [other for other in needs.get(key, ()) if other not in values]:
+                yield Problem(
+                    entries.keys[key], f"`{key}` works only together with {listed(missing, 'and')}."
+                )
+    for key, wanted in schema.get("if", {}).get("properties", {}).items():
+        if key in values and "const" in wanted and values[key] == wanted["const"]:
+            for other in schema.get("then", {}).get("required", ()):
+                if other not in values:
+                    yield Problem(entries.keys[key], f"`{key}: {values[key]}` needs `{other}` too.")
+
+
+def _misplaced_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Iterator[tuple[str, Problem]]:
+    """Keys that belong to another mode, fill or layout than the chosen one."""
+    dependent: Schema = rule.schema.get("dependentSchemas", {})
+    for key in values:
+        for selector, wanted in dependent[key].get("properties", {}).items() if key in dependent else ():
+            owners = wanted.get("anyOf", [wanted])[0].get("enum")
+            chosen = values.get(selector, rule.properties[selector].schema.get("default", FAILED))
+            if owners and chosen is not FAILED and chosen not in owners:
+                cause = f"`{key}` has no effect with `{selector}: {chosen}`."
+                advice = f"Remove it, or set `{selector}` to {listed(owners)}."
+                yield key, Problem(entries.keys[key], f"{cause} {advice}")
+
+
+# Words from other tools and from plain speech, which no spelling distance would find.
+_SYNONYMS = {
+    synonym: key
+    for key, synonyms in {
+        "op": "function func fn module model layer operator operation",
+        "inputs": "args arguments data",
+        "options": "kwargs params parameters",
+        "checks": "assert asserts assertions",
+        "shape": "size dims dimensions",
+        "fill": "distribution init",
+        "low": "min minimum",
+        "high": "max maximum",
+        "equals": "value values expected",
+        "dtype": "type precision",
+        "world_size": "ranks gpus processes nprocs",
+        "known_failure": "xfail expected_failure",
+        "steps": "epochs iterations",
+        "eps": "epsilon delta",
+        "message": "match text",
+        "timeout": "time_limit",
+        "tolerance": "tol",
+        "atol": "abs absolute",
+        "rtol": "rel relative",
+        "vars": "variables constants",
+        "name": "title id test",
+        "matrix": "parametrize sweep",
+    }.items()
+    for synonym in synonyms.split()
+}
+
+
+def unknown_key(key: Scalar, rule: Rule) -> Problem:
+    where = rule.schema.get("title", rule.label)
+    return Problem(key, f"{quoted(key.text)} is not a key of {where}. {_advice(key.text, rule)}")
+
+
+def _advice(key: str, rule: Rule) -> str:
+    known = rule.properties
+    if _SYNONYMS.get(key.lower()) in known:
+        return f"Did you mean `{_SYNONYMS[key.lower()]}`?"
+    return _home(key, rule) or (
+        f"Did you mean `{match}`?" if (match := closest(key, known)) else f"It takes {listed(known, 'and')}."
+    )
+
+
+def _home(key: str, rule: Rule) -> str | None:
+    """Where the key does belong, if it is spelt right and only indented wrongly."""
+    language = rule.language
+    test = language["test"].properties
+    if key in language["checkSettings"].properties:
+        return f"It is a check, so it goes in the list under `checks`:\nchecks:\n  - {key}"
+    for name, inner in rule.properties.items():
+        if key in inner.properties and name != "defaults":
+            return f"It goes under `{name}`:\n{name}: {{{key}: ...}}"
+    if closest(key, rule.properties):
+        return None
+    if key in test:
+        return "It is a key of a test: line it up with that test's `name`."
+    if key in language.schema["properties"]:
+        return "It is a key of the file: start it at the left margin."
+    if "inputs" in rule.properties:
+        if key in language["described"].properties:
+            return f"It describes a tensor:\ninputs:\n  x: {{{key}: ...}}"
+        for name, check in language["checkSettings"].properties.items():
+            if key in check.properties:
+                return f"It is a setting of a check:\nchecks:\n  - {name}: {{{key}: ...}}"
+        return f"If it is for the op, put it under `inputs` or `options`:\noptions: {{{key}: ...}}"
+    return None

@@ -11,7 +11,16 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from specrunner.spec.nodes import MAX_NESTING, MAX_VALUES, Entries, Items, Node, Problem, Reported, Scalar
+from specrunner.spec.nodes import (
+    MAX_NESTING,
+    MAX_VALUES,
+    AlreadyReported,
+    Entries,
+    Items,
+    Node,
+    Problem,
+    Scalar,
+)
 from specrunner.spec.wording import quoted, suggestion
 
 REFERENCE = re.compile(r"\$([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
@@ -27,14 +36,14 @@ _NAMED_VALUES = "named values"
 
 
 @dataclass(slots=True, eq=False)
-class CaseWord(Scalar):
+class DeviceOrDtype(Scalar):
     """What `$device` or `$dtype` is bound to. Its `text` is a `DeviceName` or a `DtypeName`."""
 
 
 class _Reading(NamedTuple):
     value: Any
     problems: tuple[Problem, ...]
-    doubts: tuple[Problem, ...]
+    case_errors: tuple[Problem, ...]
 
 
 class Scope:
@@ -42,12 +51,12 @@ class Scope:
         self.variables = variables or {}
         self.problems = problems
         """Mistakes that make the file invalid."""
-        self.doubts: list[Problem] = []
+        self.case_errors: list[Problem] = []
         """Mistakes that only make a case an error."""
         self.used: set[str] = set()
         self._readings: dict[Hashable, dict[tuple[str, ...], dict[tuple[Any, ...], _Reading]]] = {}
         self._earlier_readings = self._readings
-        self._weights: dict[Node, int | None] = {}
+        self._sizes: dict[Node, int | None] = {}
 
     def begin_test(self, constants: dict[str, Node], problems: list[Problem]) -> None:
         """Only what the last test read is kept: that shares `defaults`, and holds the memory flat."""
@@ -68,7 +77,7 @@ class Scope:
             return read(*arguments)
         except Problem as problem:
             self.problems.append(problem.with_traceback(None))
-        except Reported:
+        except AlreadyReported:
             pass
         return FAILED
 
@@ -81,14 +90,14 @@ class Scope:
             if reading := by_values.get(tuple(map(self.variables.get, names))):
                 self.used.update(names)
                 self.problems += reading.problems
-                self.doubts += reading.doubts
+                self.case_errors += reading.case_errors
                 return reading.value
 
         used_before, self.used = self.used, set()
-        problem_count, doubt_count = len(self.problems), len(self.doubts)
+        problem_count, error_count = len(self.problems), len(self.case_errors)
         value = self.attempt(read, *arguments, self)
         names = tuple(sorted(self.used))
-        reading = _Reading(value, tuple(self.problems[problem_count:]), tuple(self.doubts[doubt_count:]))
+        reading = _Reading(value, tuple(self.problems[problem_count:]), tuple(self.case_errors[error_count:]))
         by_names.setdefault(names, {})[tuple(map(self.variables.get, names))] = reading
         used_before |= self.used
         self.used = used_before
@@ -99,7 +108,7 @@ class Scope:
         while node.has_dollar and type(node) is Scalar and (whole := REFERENCE.fullmatch(node.text)):
             node = self.lookup(whole[1], node)
         if type(node) is Node:
-            raise Reported
+            raise AlreadyReported
         return node
 
     def constant_or_self(self, node: Node) -> Node:
@@ -126,8 +135,8 @@ class Scope:
         """Follow `name.key.key` as far as mappings go. Gives the node, and the keys that are left."""
         node, rest = self._reach(reference, place, 0)
         if node.has_dollar:
-            self._weights.clear()
-            self._weigh(node, 0)
+            self._sizes.clear()
+            self._expanded_size(node, 0)
         return node, rest
 
     def _reach(self, reference: str, place: Node, depth: int) -> tuple[Node, list[str]]:
@@ -135,7 +144,7 @@ class Scope:
         self.used.add(name)
         if name not in self.variables:
             self.used.add(UNREADABLE)
-            raise Reported if UNREADABLE in self.variables else Problem(place, self._unknown(name))
+            raise AlreadyReported if UNREADABLE in self.variables else Problem(place, self._unknown(name))
         node = self.variables[name]
         while rest:
             if type(node) is Scalar and (whole := REFERENCE.fullmatch(node.text)):
@@ -146,22 +155,22 @@ class Scope:
             node = node.values[rest.pop(0)]
         return node, rest
 
-    def _weigh(self, node: Node, depth: int) -> int:
+    def _expanded_size(self, node: Node, depth: int) -> int:
         """How many values `node` holds with its variables filled in. Refuses circles and explosions."""
         if not node.has_dollar:
             return node.size
-        if node in self._weights:
-            if (known := self._weights[node]) is None:
+        if node in self._sizes:
+            if (known := self._sizes[node]) is None:
                 raise Problem(
                     node, "This variable is defined by itself. Give one in the circle a plain value."
                 )
             return known
         self._keep_depth(node, depth)
-        self._weights[node] = None
-        weight = self._weights[node] = 1 + sum(self._weigh(part, depth + 1) for part in self._parts(node))
-        if weight > MAX_VALUES:
+        self._sizes[node] = None
+        size = self._sizes[node] = 1 + sum(self._expanded_size(part, depth + 1) for part in self._parts(node))
+        if size > MAX_VALUES:
             raise Problem(node, "With its variables filled in, this is over the limit of 5 million values.")
-        return weight
+        return size
 
     def _parts(self, node: Node) -> list[Node]:
         if isinstance(node, Scalar):

@@ -1,22 +1,45 @@
-"""Readers of ops, calls and the values that they are given."""
+"""Readers of ops and the values that they are given: calls, formulas and tensors."""
 
 from __future__ import annotations
 
+import ast
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Any
 
-from specrunner.core.values import Call, Chain, Computed, Dict, Name, Op, Value
-from specrunner.spec import scalars, tensors, words
-from specrunner.spec.arithmetic import is_well_formed
-from specrunner.spec.collection_readers import complete, mapping, no_value, read_all, read_entry, read_object
-from specrunner.spec.formulas import DOTTED, read_formula
-from specrunner.spec.lookalikes import why_doubtful
-from specrunner.spec.nodes import Entries, Items, Node, Problem, Reported, Scalar
-from specrunner.spec.rules import Rule
-from specrunner.spec.scope import FAILED, CaseWord, Scope
-from specrunner.spec.syntax import MAX_LENGTH
+from specrunner.core.values import (
+    Call,
+    Chain,
+    Computed,
+    Dict,
+    Filled,
+    Formula,
+    Name,
+    Op,
+    Stored,
+    TensorValue,
+    Traits,
+    Value,
+    Written,
+)
+from specrunner.spec import expressions, words
+from specrunner.spec.expressions import MAX_LENGTH, STRING, BadExpression, boolean_in, is_well_formed, parse
+from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem, Scalar
+from specrunner.spec.rules import (
+    Rule,
+    complete,
+    items_of,
+    mapping,
+    no_value,
+    read_all,
+    read_entry,
+    read_object,
+)
+from specrunner.spec.scalar_readers import choice, read_integer, whole
+from specrunner.spec.scope import FAILED, REFERENCE, DeviceOrDtype, Scope
 from specrunner.spec.wording import closest, listed, quoted, shown
+from specrunner.spec.words import UNSIGNED
 
 _SOURCES = ("shape", "values", "file", "formula", "dict")
 _RESULTS = frozenset({"output", "model", "grad", "loss", "rank", "world_size", "replica"})
@@ -27,12 +50,12 @@ _CALL_EXAMPLE = "{nn.Linear: {in_features: 4, out_features: 2}}"
 
 def read_value(node: Node, scope: Scope, rule: Rule) -> Value:
     if isinstance(node, Scalar):
-        value: Value = scalars.free_value(node, scope)
+        value: Value = expressions.free_value(node, scope)
         if type(value) is str and node.plain:
             if re.match(r"(?:shape|values|file|formula):\S", value):
                 raise Problem(node, f"A colon needs a space after it. Write:\n{value.replace(':', ': ', 1)}")
-            if cause := why_doubtful(value):
-                scope.doubts.append(Problem(node, cause))
+            if cause := _why_not_meant_as_text(value):
+                scope.case_errors.append(Problem(node, cause))
         return value
     if isinstance(node, Items):
         return read_all(rule.language["value"], node.items, scope)
@@ -44,7 +67,7 @@ def read_value(node: Node, scope: Scope, rule: Rule) -> Value:
     if len(sources) != 1 or (sources == ["dict"] and len(entries.keys) > 1):
         raise _no_single_source(entries, sources, scope, described)
     fields = read_object(entries, scope, described)
-    return Dict(fields["dict"]) if "dict" in fields else tensors.tensor(fields, entries, scope)
+    return Dict(fields["dict"]) if "dict" in fields else _tensor(fields, entries, scope)
 
 
 def _no_single_source(entries: Entries, sources: list[str], scope: Scope, described: Rule) -> Exception:
@@ -55,7 +78,7 @@ def _no_single_source(entries: Entries, sources: list[str], scope: Scope, descri
     unknown = [key for key in entries.keys if key not in described.properties]
     if any(closest(key, (*_SOURCES, "size", "dims")) for key in unknown):
         scope.attempt(read_object, entries, scope, described)
-        return Reported()
+        return AlreadyReported()
     return Problem(
         entries,
         f"A tensor needs {listed(_SOURCES[:-1])}, as in `{{shape: [3, 4]}}`. "
@@ -74,7 +97,7 @@ def read_expected(node: Node, scope: Scope, rule: Rule) -> Value:
 
 def _is_formula(node: Scalar, scope: Scope) -> bool:
     text = node.text[:MAX_LENGTH]
-    if words.number_in(text) is not None or words.dtype_named(text) or scalars.is_arithmetic(node):
+    if words.number_in(text) is not None or words.dtype_named(text) or expressions.is_arithmetic(node):
         return False
     first_words = re.findall(r"(?<![\w.$])[^\W\d]\w*", text)
     known = [word in _RESULTS or scope.is_named_value(word) for word in first_words]
@@ -108,7 +131,7 @@ def read_op(node: Node, scope: Scope, rule: Rule) -> Op:
         return Chain(tuple(read_all(rule.language["op"], node.items, scope)))
     if not isinstance(node, Scalar):
         return _call(mapping(node, rule), scope, rule)
-    text = scalars.prose_of(node).strip()
+    text = expressions.prose_of(node).strip()
     if not text or (node.plain and text in words.NULLS):
         raise rule.mismatch(node, "a name such as `torch.sin`")
     if DOTTED.fullmatch(text) and not scope.is_named_value(name_in_formulas(text.partition(".")[0])):
@@ -123,8 +146,8 @@ def read_op(node: Node, scope: Scope, rule: Rule) -> Op:
 
 
 def read_dotted_name(node: Node, scope: Scope, rule: Rule) -> Name:
-    text = scalars.text_of(node).strip() if isinstance(node, Scalar) else ""
-    if not DOTTED.fullmatch(text) or isinstance(node, CaseWord):
+    text = expressions.text_of(node).strip() if isinstance(node, Scalar) else ""
+    if not DOTTED.fullmatch(text) or isinstance(node, DeviceOrDtype):
         raise rule.mismatch(node, "a dotted name, such as `mylib.ops.swish`")
     if any(part.startswith("__") for part in text.split(".")):
         raise Problem(node, f"No part of {quoted(text)} may start with two underscores.")
@@ -172,3 +195,228 @@ def _arguments(node: Node, scope: Scope, rule: Rule) -> tuple[tuple[Value, ...],
             node, f"Arguments go in square brackets:\n[{inner}] for several, or [[{inner}]] for one"
         )
     return tuple(args) if isinstance(args, list | tuple) else (args,), {}
+
+
+DOTTED = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*")
+
+_WORDS = {"true": "True", "false": "False", "null": "None", "inf": "math.inf", "nan": "math.nan"}
+_TOKEN = re.compile(rf"{STRING}|{REFERENCE.pattern}|(?<![\w.])({'|'.join(_WORDS)})\b(?!\s*=[^=])")
+_FORBIDDEN: dict[type, str] = {
+    ast.Lambda: "a lambda",
+    ast.comprehension: "a comprehension",
+    ast.NamedExpr: "an assignment",
+    ast.Await: "`await`",
+    ast.Yield: "`yield`",
+    ast.YieldFrom: "`yield`",
+}
+
+
+def read_formula(node: Node, scope: Scope, rule: Rule) -> Formula:
+    if not isinstance(node, Scalar):
+        raise rule.mismatch(node, "a formula (in quotes, if it starts with a bracket)")
+    if isinstance(node, DeviceOrDtype):
+        return Formula(str(node.text), "_word", {"_word": node.text}, frozenset())
+    text = node.text.strip()
+    variables: dict[str, Value] = {}
+
+    def as_python(token: re.Match[str]) -> str:
+        if token[1]:
+            is_called = text.startswith("(", token.end())
+            return _bind(token[1], is_called, variables, node, scope, rule)
+        if token[2] and not scope.is_named_value(token[2]):
+            return _WORDS[token[2]]
+        return token[0].replace("$$", "$")
+
+    try:
+        if re.search(r"[\w.]\$", re.sub(STRING, "''", text[:MAX_LENGTH])):
+            raise BadExpression("a variable cannot be part of a name. Let it hold the whole name")
+        code = _TOKEN.sub(as_python, text) if len(text) <= MAX_LENGTH else text
+        code = f"({code}\n)" if "\n" in code else code
+        return Formula(text, code, variables, free_names(code).difference(variables))
+    except BadExpression as cause:
+        raise Problem(node, expressions.cannot_be_worked_out(node, cause)) from None
+
+
+def _bind(
+    reference: str, is_called: bool, variables: dict[str, Value], place: Scalar, scope: Scope, rule: Rule
+) -> str:
+    """The Python that stands for `$reference`. What follows a mapping's keys is an attribute: `$x.sum`."""
+    node, attributes = scope.reach(reference, place)
+    node = scope.follow(node)
+    if is_called and type(node) is Scalar and DOTTED.fullmatch(node.text) and not attributes:
+        return node.text
+    if attributes and isinstance(node, Entries) and not _is_value(node, rule):
+        scope.lookup(reference, place)
+    name = f"_variable_{len(variables)}"
+    variables[name] = rule.language["value"].read(node, scope)
+    return ".".join([name, *attributes])
+
+
+def _is_value(node: Entries, rule: Rule) -> bool:
+    return all(key in rule.language["described"].properties or "." in key for key in node.keys)
+
+
+@lru_cache(maxsize=4096)
+def free_names(code: str) -> frozenset[str]:
+    """The names that `code` uses, once it is known to keep to the formula grammar."""
+    names = set()
+    for node in ast.walk(parse(code)):
+        if type(node) in _FORBIDDEN:
+            raise BadExpression(f"a formula cannot hold {_FORBIDDEN[type(node)]}. Move that into a function")
+        match node:
+            case ast.Name(id=name) | ast.Attribute(attr=name) | ast.keyword(arg=str(name)):
+                if name.startswith("__"):
+                    raise BadExpression("a name in a formula cannot start with two underscores")
+                if isinstance(node, ast.Name):
+                    names.add(name)
+    return frozenset(names)
+
+
+_TRAITS = frozenset(Traits.__slots__)
+_NO_TRAITS = Traits()
+_PARAMETERS = ("mean", "std", "low", "high", "p")
+_NO_PARAMETERS: dict[str, float] = {}
+_TIMES = re.compile(r"(?<=\d) ?[xX×] ?(?=[\d$])| [xX×] ")
+_SQUARE_FILLS = ("symmetric", "positive_definite")
+_FIXED_FILLS = ("zeros", "ones", "eye", "arange", "linspace")
+_FILL_NICKNAMES = {
+    "random": "normal",
+    "randn": "normal",
+    "gaussian": "normal",
+    "rand": "uniform",
+    "randint": "integers",
+    "identity": "eye",
+}
+
+
+def _tensor(fields: dict[str, Any], entries: Entries, scope: Scope) -> TensorValue:
+    written = {key: value for key, value in fields.items() if key in _TRAITS}
+    traits = Traits(**written) if written else _NO_TRAITS
+    if "seed" in fields and not _may_be_random(fields, entries):
+        message = "`seed` has no effect, since nothing in this tensor is random. Remove it."
+        scope.case_errors.append(Problem(entries.keys["seed"], message))
+    if "values" in fields:
+        return Written(fields["values"], traits)
+    if "file" in fields:
+        return Stored(fields["file"], fields.get("key"), traits)
+    if "formula" in fields:
+        if fields["formula"] is None:
+            raise Problem(entries.keys["formula"], "`formula` is null. For no value, write `null` alone.")
+        return Computed(fields["formula"], traits)
+    parameters = {key: fields[key] for key in _PARAMETERS if key in fields} or _NO_PARAMETERS
+    filled = Filled(fields["shape"], fields.get("fill", "normal"), parameters, traits)
+    if cause := _why_impossible(filled):
+        scope.case_errors.append(Problem(entries, cause))
+    return filled
+
+
+def _may_be_random(fields: dict[str, Any], entries: Entries) -> bool:
+    if "density" in fields or "formula" in fields:
+        return True
+    fill = fields.get("fill", "normal")
+    varies = "fill" in fields and entries.values["fill"].has_dollar
+    return "shape" in fields and (varies or (isinstance(fill, str) and fill not in _FIXED_FILLS))
+
+
+def _why_impossible(filled: Filled) -> str | None:
+    fill, shape = filled.fill, filled.shape
+    if fill in _SQUARE_FILLS and (len(shape) < 2 or shape[-1] != shape[-2]):
+        return f"`fill: {fill}` needs a square matrix on the last two axes, and the shape is {list(shape)}."
+    if fill in ("uniform", "integers"):
+        low, high = filled.parameters.get("low", 0), filled.parameters.get("high", 1)
+        if fill == "integers" and (low % 1 or high % 1):
+            return f"`fill: integers` needs whole numbers for `low` and `high`, not {low} and {high}."
+        if low >= high:
+            return (
+                f"`fill: {fill}` has no values from `low` {low} up to `high` {high}. Put `high` above `low`."
+            )
+    return None
+
+
+def read_shape(node: Node, scope: Scope, rule: Rule) -> tuple[int, ...]:
+    if isinstance(node, Entries):
+        raise rule.mismatch(node, "a list of sizes, such as `[3, 4]`")
+    if isinstance(node, Scalar):
+        if "(" in node.text and isinstance(sizes := expressions.evaluate(node, scope), tuple):
+            return tuple(whole(size, node, rule.item) for size in sizes)
+        if re.fullmatch(r"\d+(?: ?\* ?\d+)+", node.text):
+            axes = ", ".join(re.findall(r"\d+", node.text))
+            raise Problem(
+                node, f"{shown(node)} could be several axes or one. Write:\n[{axes}] or [{node.text}]"
+            )
+        node = node.piece(_TIMES.sub(", ", node.text.strip("[]")))
+    return tuple(read_all(rule.item, items_of(node), scope))
+
+
+def read_fill(node: Node, scope: Scope, rule: Rule) -> Any:
+    if (number := expressions.number_of(node, scope)) is not None:
+        return number
+    if (flag := boolean_in(node)) is not None:
+        return flag
+    if isinstance(node, Scalar) and node.text in _FILL_NICKNAMES:
+        raise Problem(node, f"`fill` cannot be `{node.text}`. Did you mean `{_FILL_NICKNAMES[node.text]}`?")
+    return choice(node, scope, rule, rule.schema["anyOf"][0]["enum"])
+
+
+def read_axis(node: Node, scope: Scope, rule: Rule) -> int | None:
+    if boolean_in(node) is False:
+        return None
+    if expressions.number_of(node, scope) is None:
+        raise rule.mismatch(node, "an axis such as `0`, or `false`")
+    return read_integer(node, scope, rule)
+
+
+def read_numbers(node: Node, scope: Scope, rule: Rule) -> Any:
+    values = _nested_numbers(node, scope)
+    if _shape_of(values) is None:
+        raise Problem(
+            node, "The rows of `values` differ in length. A tensor's rows must all be equally long."
+        )
+    return values
+
+
+def _nested_numbers(node: Node, scope: Scope) -> Any:
+    node = scope.follow(node)
+    if isinstance(node, Items):
+        return complete([scope.attempt(_nested_numbers, item, scope) for item in node.items])
+    return _as_lists(
+        expressions.free_value(node.piece(node.text), scope) if isinstance(node, Scalar) else None, node
+    )
+
+
+def _as_lists(value: Any, node: Node) -> Any:
+    if isinstance(value, tuple | list):
+        return [_as_lists(each, node) for each in value]
+    if not isinstance(value, int | float | complex):
+        raise Problem(node, f"`values` holds only numbers, with commas between them, not {shown(node)}.")
+    return value
+
+
+def _shape_of(values: Any) -> tuple[int, ...] | None:
+    if not isinstance(values, list):
+        return ()
+    inner = {_shape_of(each) for each in values} or {()}
+    shape = inner.pop()
+    return None if inner or shape is None else (len(values), *shape)
+
+
+_SIGNED = f"[-+]?(?>{UNSIGNED})"
+_LOOKALIKES = [
+    (re.compile(pattern), advice)
+    for pattern, advice in (
+        (
+            r"[-+*/(\d. ]*(?:torch|nn|F|optim|np|math)\.\w.*",
+            "To have it worked out, write on a line of its own:\nformula: {}",
+        ),
+        (rf"{_SIGNED}(?:[ ;]+{_SIGNED})+", "Put commas between numbers, and no spaces inside one."),
+        (r"(?=.*\d)[-+\d.eE]*[−–][-−–+\d.eE]+", "Its minus sign is a typeset one. Type `-`."),
+        (r"(?:shape|values) ?=? ?[\[(].*", "A tensor is written with a colon:\n{{shape: [3, 4]}}"),
+    )
+]
+
+
+def _why_not_meant_as_text(text: str) -> str | None:
+    for pattern, advice in _LOOKALIKES:
+        if pattern.fullmatch(text[:200]):
+            return f"{quoted(text)} is passed as text. If you mean that, quote it. {advice.format(text)}"
+    return None

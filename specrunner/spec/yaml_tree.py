@@ -6,6 +6,7 @@ silently, and crash or fill the memory on deep nesting and on aliases of aliases
 
 from __future__ import annotations
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,15 @@ from typing import Any
 import yaml
 from yaml.reader import Reader, ReaderError
 
-from specrunner.spec import slips
-from specrunner.spec.broken_tests import BLANKED_TAG, without_test_at
+from specrunner.spec import yaml_mistakes
 from specrunner.spec.nodes import (
     MAX_NESTING,
     MAX_VALUES,
+    AlreadyReported,
     Entries,
     Items,
     Node,
     Problem,
-    Reported,
     Scalar,
     Source,
 )
@@ -62,9 +62,9 @@ def parse_documents(data: bytes, source: Source, problems: list[Problem]) -> lis
     try:
         text = data.decode(Reader(data).encoding or "utf-8")
     except ReaderError as error:
-        raise slips.unreadable(error, data, source) from None
+        raise yaml_mistakes.unreadable(error, data, source) from None
     source.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    slips.refuse_odd_spaces(source)
+    yaml_mistakes.refuse_odd_spaces(source)
     # Parsing that many values would take half a minute.
     if source.text.count(",") > MAX_VALUES:
         raise Problem(Node(source), f"{_TOO_MANY} Move tensors into `.npy` files.")
@@ -85,17 +85,17 @@ def _around_broken_tests(source: Source, problems: list[Problem]) -> list[Node]:
             problems += builder.problems
         if len(text) > _LONGEST_REREAD:
             break
-        if not (lines := without_test_at(lines or source.lines, problem.node.line)):
+        if not (lines := _without_test_at(lines or source.lines, problem.node.line)):
             break
         text = "\n".join(lines)
-    raise Reported
+    raise AlreadyReported
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
     # libyaml reads ahead, and may reach a limit of its own before we see the level that breaks ours.
     if "nesting depth" in str(error.problem) and (mark := error.problem_mark):
         return Problem(Node(source, mark.line, mark.column), _TOO_DEEP)
-    return slips.syntax_problem(error, source)
+    return yaml_mistakes.syntax_problem(error, source)
 
 
 class _Builder:
@@ -121,9 +121,9 @@ class _Builder:
         if type(event) is yaml.AliasEvent:
             return self.alias(event, depth)
         if event.tag is not None and event.tag not in _HARMLESS_TAGS:
-            if event.tag != BLANKED_TAG or not self.lacks_tests:
+            if event.tag != _BLANKED_TAG or not self.lacks_tests:
                 tag = event.tag.replace(_STANDARD_TAG, "!!")
-                self.problems.append(slips.tag_problem(self.place(event), tag))
+                self.problems.append(yaml_mistakes.tag_problem(self.place(event), tag))
             if type(event) is yaml.ScalarEvent and event.anchor is None:
                 return self.place(event)
         if event.anchor is None:
@@ -150,7 +150,9 @@ class _Builder:
         self.last_line = event.end_mark.line
         if event.anchor not in self.anchors:
             if not self.lacks_tests:
-                self.problems.append(slips.missing_anchor(self.place(event), event.anchor, self.anchors))
+                self.problems.append(
+                    yaml_mistakes.missing_anchor(self.place(event), event.anchor, self.anchors)
+                )
             return self.place(event)
         node, height = self.anchors[event.anchor]
         self.values += node.size
@@ -174,8 +176,8 @@ class _Builder:
         is_mapping = type(event) is yaml.MappingStartEvent
         if event.flow_style:
             self.last_line = end.line
-            mend = slips.mend_flow_mapping if is_mapping else slips.mend_flow_list
-            children = mend(children, self.problems)
+            repair = yaml_mistakes.repair_flow_mapping if is_mapping else yaml_mistakes.repair_flow_list
+            children = repair(children, self.problems)
         width = end.column - start.column if end.line == start.line else _REST_OF_LINE
         place = self.source, start.line, start.column, width, has_dollar, self.values - values_before
         if not is_mapping:
@@ -189,11 +191,11 @@ class _Builder:
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):
                 if type(key) is not Node:
-                    self.problems.append(Problem(key, slips.KEY_IS_NO_WORD))
+                    self.problems.append(Problem(key, yaml_mistakes.KEY_IS_NO_WORD))
             elif key.text == "<<" and key.plain:
                 merged |= self.merge(mapping, value)
             elif key.text in mapping.keys and key.text not in merged:
-                self.problems.append(slips.repeated_key(mapping.keys[key.text], key))
+                self.problems.append(yaml_mistakes.repeated_key(mapping.keys[key.text], key))
             else:
                 merged.discard(key.text)
                 mapping.keys[key.text] = key
@@ -226,3 +228,23 @@ class _Builder:
     def place(self, event: Any) -> Node:
         start, end = event.start_mark, event.end_mark
         return Node(self.source, start.line, start.column, end.column - start.column)
+
+
+_BLANKED_TAG = "!blanked"
+
+_DASH = re.compile(r" *- ")
+
+
+def _without_test_at(lines: list[str], line: int) -> list[str] | None:
+    """`lines`, with a tagged placeholder for the test that holds `line`. `None` if there is none."""
+    line = min(line, len(lines) - 1)
+    heading = next((index for index in range(line, -1, -1) if lines[index].startswith("tests:")), line)
+    dash = next((found[0] for each in lines[heading + 1 : line + 1] if (found := _DASH.match(each))), None)
+    if dash is None:
+        return None
+    start = next(index for index in range(line, heading, -1) if lines[index].startswith(dash))
+    boundary = re.compile(rf"{dash}|[^\s#]")
+    end = next((index for index in range(start + 1, len(lines)) if boundary.match(lines[index])), len(lines))
+    if end <= line or _BLANKED_TAG in lines[start]:
+        return None
+    return [*lines[:start], dash + _BLANKED_TAG, *[""] * (end - start - 1), *lines[end:]]

@@ -7,7 +7,7 @@ from unittest import mock
 
 from specrunner.core.cases import Plan
 from specrunner.core.values import Computed
-from specrunner.plan import counting, make_plan
+from specrunner.plan import make_plan, rows
 from specrunner.report.diagnostics import format_diagnostic
 
 _VARIABLES = (
@@ -20,7 +20,7 @@ def any_file(data: bytes, folder: Path) -> Plan:
     file = folder / "spec.yaml"
     file.write_bytes(data)
     # A valid range of a million rows would only cost time.
-    with mock.patch.object(counting, "MAX_CASES", 300):
+    with mock.patch.object(rows, "MAX_CASES", 300):
         plan = make_plan([str(file)])
     assert bool(plan.jobs) != bool(plan.invalid)
     ids = [case.info.id for case in plan.cases()]

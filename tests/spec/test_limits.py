@@ -5,7 +5,7 @@
 
 import pytest
 
-from specrunner.plan import counting, make_plan
+from specrunner.plan import make_plan, rows
 from tests.spec.samples import message, one_test, option, variants
 
 
@@ -81,7 +81,7 @@ def test_more_than_a_million_cases(keys):
 
 
 def test_the_limit_on_cases_is_for_the_whole_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(counting, "MAX_CASES", 5)
+    monkeypatch.setattr(rows, "MAX_CASES", 5)
     for name in ("a.yaml", "b.yaml"):
         (tmp_path / name).write_text(one_test("matrix: {seed: [1, 2, 3]}"))
     plan = make_plan([str(tmp_path)])

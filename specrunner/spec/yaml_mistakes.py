@@ -1,4 +1,4 @@
-"""Explains YAML that does not parse, or that parses into something its author did not mean."""
+"""Messages for YAML that does not parse, or that parses into something its author did not mean."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _DIGIT_GROUP = re.compile(r"0\d+(?:\.\d*)?")
 _NUMBERS_IN_BRACKETS = re.compile(r"\(([-+*/$\w., ]*)\)")
 
 # What a line that does not parse may hold, with the advice for it. The first match wins.
-_SYNTAX_SLIPS = [
+_SYNTAX_MISTAKES = [
     (re.compile(pattern), advice)
     for pattern, advice in (
         (r"^ *(?:- *)?(\t)", "This line is indented with a tab, and YAML allows only spaces. Replace it."),
@@ -93,7 +93,7 @@ def syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
     if "simple key" in context:
         here = start
     unclosed = next((sign for kind, sign in _UNCLOSED.items() if kind in context), None)
-    if problem := _known_slip(start if unclosed and start.line != here.line else here):
+    if problem := _common_mistake(start if unclosed and start.line != here.line else here):
         return problem
     if unclosed:
         cause = "" if unclosed == "quote" else ", or a comma is missing after it"
@@ -105,9 +105,9 @@ def syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
     )
 
 
-def _known_slip(place: Node) -> Problem | None:
+def _common_mistake(place: Node) -> Problem | None:
     line = place.source.line(place.line)[:300]
-    for pattern, advice in _SYNTAX_SLIPS:
+    for pattern, advice in _SYNTAX_MISTAKES:
         if found := pattern.search(line):
             message = re.sub(r"\{(\d)\}", lambda field: found[int(field[1]) + 1], advice)
             return Problem(Node(place.source, place.line, found.start(1), len(found[1])), message)
@@ -145,45 +145,45 @@ def repeated_key(first: Scalar, second: Scalar) -> Problem:
     return Problem(second, f"{quoted(first.text)} is written twice, {lines}. {advice}")
 
 
-def mend_flow_list(items: list[Node], problems: list[Problem]) -> list[Node]:
+def repair_flow_list(items: list[Node], problems: list[Problem]) -> list[Node]:
     """Report values that commas tore apart inside `[ ]`, and put one placeholder in the place of each."""
-    mended: list[Node] = []
+    repaired: list[Node] = []
     index = 0
     while index < len(items):
         item, end = items[index], index + 1
         if isinstance(item, Scalar) and item.plain and end < len(items):
             if "(" in item.text and (end := _end_of_brackets(items, index)) > index + 1:
-                item = _torn_brackets(item, items[end - 1], problems)
+                item = _split_brackets(item, items[end - 1], problems)
             elif _is_digit_group(item, after := items[end]):
-                item, end = _torn_number(item, after, problems), end + 1
-        mended.append(item)
+                item, end = _split_number(item, after, problems), end + 1
+        repaired.append(item)
         index = end
-    return mended
+    return repaired
 
 
-def mend_flow_mapping(children: list[Node], problems: list[Problem]) -> list[Node]:
+def repair_flow_mapping(children: list[Node], problems: list[Problem]) -> list[Node]:
     """The same inside `{ }`, where a torn-off piece is a key with no value. Keys and values alternate."""
     if not any(isinstance(value, Scalar) and value.is_empty for value in children[1::2]):
         return children
-    mended: list[Node] = []
+    repaired: list[Node] = []
     index = 0
     while index < len(children):
         key, value = children[index : index + 2]
         index += 2
         end = index
-        while end < len(children) and _is_stray(*children[end : end + 2]):
+        while end < len(children) and _is_bare_key(*children[end : end + 2]):
             end += 2
         if isinstance(key, Scalar) and _lacks_space(key, value):
             name, _, rest = key.text.partition(":")
             problems.append(Problem(key, f"A colon needs a space after it. Write:\n{name}: {rest}"))
             key, value = key.piece(name), Node(key.source)
         elif isinstance(value, Scalar) and value.text and value.plain and end > index:
-            value, index = _torn_value(value, children[index:end:2], problems), end
-        mended += key, value
-    return mended
+            value, index = _split_value(value, children[index:end:2], problems), end
+        repaired += key, value
+    return repaired
 
 
-def _is_stray(key: Node, value: Node) -> bool:
+def _is_bare_key(key: Node, value: Node) -> bool:
     """Whether `key` stands alone, with not even a colon."""
     if not (isinstance(key, Scalar) and isinstance(value, Scalar) and value.is_empty) or _lacks_space(
         key, value
@@ -224,7 +224,7 @@ def _span(first: Scalar, last: Node) -> tuple[Node, str]:
     return Node(first.source, first.line, first.column, end - first.column), line[first.column : end]
 
 
-def _torn_brackets(first: Scalar, last: Node, problems: list[Problem]) -> Node:
+def _split_brackets(first: Scalar, last: Node, problems: list[Problem]) -> Node:
     place, text = _span(first, last)
     if numbers := _NUMBERS_IN_BRACKETS.fullmatch(text):
         advice = f"Use square brackets:\n[{numbers[1]}]"
@@ -236,18 +236,18 @@ def _torn_brackets(first: Scalar, last: Node, problems: list[Problem]) -> Node:
     return place
 
 
-def _torn_number(first: Scalar, last: Node, problems: list[Problem]) -> Node:
+def _split_number(first: Scalar, last: Node, problems: list[Problem]) -> Node:
     place, text = _span(first, last)
     problems.append(Problem(place, comma_in_number(text)))
     return place
 
 
-def _torn_value(first: Scalar, strays: list[Node], problems: list[Problem]) -> Node:
+def _split_value(first: Scalar, pieces: list[Node], problems: list[Problem]) -> Node:
     if first.text.count("(") > first.text.count(")"):
-        return _torn_brackets(first, strays[-1], problems)
-    if _is_digit_group(first, strays[0]):
-        return _torn_number(first, strays[-1], problems)
-    place, text = _span(first, strays[-1])
+        return _split_brackets(first, pieces[-1], problems)
+    if _is_digit_group(first, pieces[0]):
+        return _split_number(first, pieces[-1], problems)
+    place, text = _span(first, pieces[-1])
     decimal = f", or for one number\n{text.replace(',', '.')}" if re.fullmatch(r"-?\d+,\d+", text) else ""
     message = (
         f"Inside {{ }}, a comma ends the value, so the rest of {quoted(text)} became a key with no value. "

@@ -1,4 +1,4 @@
-"""Readers of single words and numbers."""
+"""Readers of scalars: booleans, numbers, text, choices, dtypes, devices, times, sizes and versions."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from specrunner.core.diagnostics import UsageError
-from specrunner.spec import scalars, words
-from specrunner.spec.nodes import Node, Problem, Reported, Scalar
+from specrunner.spec import expressions, words
+from specrunner.spec.expressions import boolean_in
+from specrunner.spec.nodes import AlreadyReported, Node, Problem, Scalar
 from specrunner.spec.rules import Rule
 from specrunner.spec.scope import Scope
-from specrunner.spec.slips import comma_in_number
 from specrunner.spec.wording import listed, quoted, suggestion
+from specrunner.spec.yaml_mistakes import comma_in_number
 
 _LIMITS = {
     "minimum": (operator.ge, "at least"),
@@ -31,10 +32,6 @@ def scalar(node: Node, rule: Rule, wanted: str) -> Scalar:
     return node
 
 
-def boolean_in(node: Node) -> bool | None:
-    return words.BOOLEANS.get(node.text.lower()) if isinstance(node, Scalar) else None
-
-
 def read_boolean(node: Node, scope: Scope, rule: Rule) -> bool:
     if (value := boolean_in(node)) is None:
         raise rule.mismatch(node, "`true` or `false`")
@@ -42,7 +39,7 @@ def read_boolean(node: Node, scope: Scope, rule: Rule) -> bool:
 
 
 def read_bound(node: Node, scope: Scope, rule: Rule) -> int | float:
-    number: int | float | None = scalars.number_of(node, scope)
+    number: int | float | None = expressions.number_of(node, scope)
     if number is None or number != number:
         raise _no_number(node, scope, rule, "a number")
     return _within_limits(number, node, rule)
@@ -56,7 +53,7 @@ def read_number(node: Node, scope: Scope, rule: Rule) -> int | float:
 
 
 def read_integer(node: Node, scope: Scope, rule: Rule) -> int:
-    if (number := scalars.number_of(node, scope)) is None:
+    if (number := expressions.number_of(node, scope)) is None:
         raise _no_number(node, scope, rule, "a whole number")
     return whole(number, node, rule)
 
@@ -100,17 +97,19 @@ def _within_limits(number: int | float, node: Node, rule: Rule) -> int | float:
 
 def read_text(node: Node, scope: Scope, rule: Rule) -> str:
     node = scalar(node, rule, "text")
-    if node.has_dollar and node.plain and scalars.is_arithmetic(node):
-        return str(scalars.evaluate(node, scope))
+    if node.has_dollar and node.plain and expressions.is_arithmetic(node):
+        return str(expressions.evaluate(node, scope))
     if not node.text.strip():
         raise Problem(node, f"{rule.label} is empty. Give it some text, or remove it.")
-    return scalars.text_of(node)
+    return expressions.text_of(node)
 
 
 def read_prose(node: Node, scope: Scope, rule: Rule) -> str:
     if type(node) is Node:
-        raise Reported
-    return scalars.prose_of(scalar(node, rule, "text (in quotes, if it holds brackets or a colon)")).strip()
+        raise AlreadyReported
+    return expressions.prose_of(
+        scalar(node, rule, "text (in quotes, if it holds brackets or a colon)")
+    ).strip()
 
 
 def read_enum(node: Node, scope: Scope, rule: Rule) -> Any:
@@ -124,10 +123,10 @@ def choice(node: Node, scope: Scope, rule: Rule, options: list[Any]) -> Any:
         if (
             typed == spelling(option)
             if isinstance(option, str)
-            else option == scalars.free_value(node, scope)
+            else option == expressions.free_value(node, scope)
         ):
             return option
-    text = scalars.text_of(node)
+    text = expressions.text_of(node)
     raise Problem(node, f"{rule.label} cannot be {quoted(text)}. {suggestion(text, list(map(str, options)))}")
 
 
@@ -137,14 +136,14 @@ def spelling(word: str) -> str:
 
 
 def read_dtype(node: Node, scope: Scope, rule: Rule) -> str:
-    text = scalars.text_of(scalar(node, rule, "one dtype, such as `float32`"))
+    text = expressions.text_of(scalar(node, rule, "one dtype, such as `float32`"))
     if not (name := words.dtype_named(text)):
         raise Problem(node, words.not_a_dtype(text))
     return name
 
 
 def read_device(node: Node, scope: Scope, rule: Rule) -> str:
-    text = scalars.text_of(scalar(node, rule, "one device, such as `cpu` or `cuda:1`"))
+    text = expressions.text_of(scalar(node, rule, "one device, such as `cpu` or `cuda:1`"))
     if not (name := words.device_named(text)):
         raise Problem(node, words.not_a_device(text))
     return name
@@ -159,8 +158,8 @@ def read_size(node: Node, scope: Scope, rule: Rule) -> int:
 
 
 def _quantity(node: Scalar, scope: Scope, parse: Callable[[str], float]) -> float:
-    number = scalars.number_of(node, scope)
-    if digits := scalars.DIGITS_AND_COMMAS.match(node.text):
+    number = expressions.number_of(node, scope)
+    if digits := expressions.DIGITS_AND_COMMAS.match(node.text):
         raise Problem(node, comma_in_number(digits[0]))
     try:
         return parse(node.text if number is None else str(number))
