@@ -11,11 +11,10 @@ from typing import Self, TypeVar
 
 from specrunner.core.cases import Plan
 from specrunner.core.results import Run, Subscriber
-from specrunner.execute.engine import Engine
-from specrunner.execute.local import LocalEngine
-from specrunner.execute.options import EngineOptions
+from specrunner.execute.engines.local import LocalEngine
+from specrunner.execute.interface import Engine, EngineOptions
+from specrunner.execute.ranks.launch import Launch
 from specrunner.execute.session import Session
-from specrunner.execute.torchrun.launch import Launch
 from specrunner.loading import StrPath, load
 
 T = TypeVar("T")
@@ -106,11 +105,11 @@ def _engine(
     options: EngineOptions, cluster: str | None, cluster_wait: float, torchrun: Launch | None
 ) -> Engine:
     if torchrun is not None:
-        from specrunner.execute.torchrun.engine import TorchrunEngine
+        from specrunner.execute.engines.torchrun import TorchrunEngine
 
         return TorchrunEngine(options, torchrun)
     if cluster is not None:
-        from specrunner.execute.cluster.engine import ClusterEngine
+        from specrunner.execute.engines.dask import ClusterEngine
 
         return ClusterEngine(cluster, options, cluster_wait)
     return LocalEngine(options)

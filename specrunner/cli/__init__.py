@@ -15,7 +15,7 @@ from typing import Annotated
 
 import typer
 
-from specrunner.cli import authoring, doctor, inspection, merge, run
+from specrunner.cli import authoring, inspection, merge, run
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.results import ExitCode
 from specrunner.version import __version__
@@ -41,7 +41,7 @@ app.command("new")(authoring.new)
 app.command("explain")(authoring.explain)
 app.command("export")(authoring.export)
 app.command("schema")(inspection.schema)
-app.command("doctor")(doctor.doctor)
+app.command("doctor")(inspection.doctor)
 
 
 def _show_version(asked: bool) -> None:

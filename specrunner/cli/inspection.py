@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import platform
 import sys
+import time
 from typing import TYPE_CHECKING
 
 import typer
 
 from specrunner.cli import flags
+from specrunner.core.modes import RANK_PROCESS_MODES
 from specrunner.core.results import ExitCode
-from specrunner.core.wording import counted
+from specrunner.core.wording import counted, listed
 from specrunner.report.text import printable
+from specrunner.version import __version__
 
 if TYPE_CHECKING:
     from specrunner.core.cases import Plan
+
+_START_METHODS = {
+    "fork": "forked from a server that imports torch once",
+    "spawn": "spawned, and each imports torch anew",
+}
 
 
 def validate(targets: flags.Targets = None) -> None:
@@ -80,3 +90,47 @@ def _require_cases(plan: Plan) -> None:
         )
         print(cause, file=sys.stderr)
         raise typer.Exit(ExitCode.NOTHING_RAN)
+
+
+def doctor() -> None:
+    """Show the versions, devices and backends that a run would use, and how its workers start."""
+    import asyncio
+
+    facts, problem = asyncio.run(_machine_facts())
+    width = max(map(len, facts))
+    for label, fact in facts.items():
+        print(f"{label:<{width}}  {fact}")
+    if problem:
+        print(f"\n{problem}")
+        raise typer.Exit(ExitCode.FAILURES)
+
+
+async def _machine_facts() -> tuple[dict[str, str], str | None]:
+    """Facts by label, and why no worker can start, if that is so."""
+    from specrunner.execute.engines.local import LocalEngine
+    from specrunner.execute.interface import EngineFailed, EngineOptions, usable_cores
+    from specrunner.execute.process.servers import START_METHOD_VARIABLE, start_method
+
+    facts = {
+        "specrunner": __version__,
+        "python": f"{platform.python_version()} ({sys.executable})",
+        "system": platform.platform(),
+        "cores": f"{usable_cores()} usable, which is the default for -j",
+        "workers": f"{_START_METHODS[start_method()]} ({START_METHOD_VARIABLE}={start_method()})",
+    }
+    started = time.monotonic()
+    engine = LocalEngine(EngineOptions())
+    try:
+        machine = await engine.machine()
+    except EngineFailed as error:
+        return facts, str(error)
+    finally:
+        await engine.close()
+    facts |= {"first worker": f"ready in {time.monotonic() - started:.1f} s", **machine.versions}
+    facts["devices"] = engine.properties["devices"]
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        facts["CUDA_VISIBLE_DEVICES"] = visible or "(empty, which hides every GPU)"
+    facts["backends"] = (
+        ", ".join(machine.backends) or f"none, so {listed(sorted(RANK_PROCESS_MODES))} cannot run"
+    )
+    return facts, None

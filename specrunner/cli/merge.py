@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from specrunner.cli import flags, reporting
+from specrunner.cli import flags
 from specrunner.core.results import RunFinished
 
 
@@ -27,11 +27,11 @@ def merge(
     from specrunner.report.json_results import read_run
     from specrunner.report.merge import merge_runs
 
-    files = reporting.files(junit, junit_strict, json, html)
+    files = flags.files(junit, junit_strict, json, html)
     names = [f"{path} (again)" if path in shards[:index] else str(path) for index, path in enumerate(shards)]
     run = merge_runs(dict(zip(names, map(read_run, shards), strict=True)))
     run = dataclasses.replace(run, allow_empty=run.allow_empty or allow_empty)
-    with reporting.screen(verbose=verbose, quiet=quiet, durations=durations) as screen:
+    with flags.screen(verbose=verbose, quiet=quiet, durations=durations) as screen:
         for report in (*files, *screen):
             report(RunFinished(run))
     raise typer.Exit(run.exit_code)

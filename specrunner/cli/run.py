@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from specrunner.cli import flags, reporting
+from specrunner.cli import flags
 from specrunner.cli.flags import CHOOSING, comma_separated
 from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import ExitCode, RunFinished
+from specrunner.report.text import printable
 
 if TYPE_CHECKING:
     from specrunner.core.cases import Plan
     from specrunner.core.results import Run, Subscriber
+    from specrunner.execute.ranks.launch import Launch
 
 RUNNING, DEBUGGING = "Running", "Debugging"
 
@@ -83,13 +87,14 @@ def run(
 ) -> None:
     """Run specs."""
     from specrunner import api, loading
-    from specrunner.cli.torchrun import leading_launch
 
     if watch and (in_process or pdb):
         raise UsageError("--watch needs fresh workers to see a change. Leave out --in-process and --pdb.")
     if shard and (last_failed or watch):
         raise UsageError("Shards must all split the same cases once. Leave out --last-failed and --watch.")
-    launch = leading_launch(_gpu_indices(gpus), watch=watch, cluster=cluster, in_process=in_process, pdb=pdb)
+    launch = _torchrun_launch(
+        _gpu_indices(gpus), watch=watch, cluster=cluster, in_process=in_process, pdb=pdb
+    )
     with api.Runner(
         jobs=jobs,
         gpus=_gpu_indices(gpus),
@@ -103,7 +108,7 @@ def run(
     ) as runner:
         from specrunner.report.last_failed import remember_failures
 
-        files = reporting.files(junit, junit_strict, json, html)
+        files = flags.files(junit, junit_strict, json, html)
         load = functools.partial(
             loading.load,
             *targets or (),
@@ -117,7 +122,7 @@ def run(
 
         def run_plan(plan: Plan, reports: Sequence[Subscriber] = ()) -> Run:
             live = not (in_process or pdb)
-            with reporting.screen(verbose=verbose, quiet=quiet, durations=durations, live=live) as screen:
+            with flags.screen(verbose=verbose, quiet=quiet, durations=durations, live=live) as screen:
                 return runner.run(
                     plan,
                     [*reports, remember_failures, *screen],
@@ -128,9 +133,7 @@ def run(
         if last_failed:
             load = functools.partial(_only_last_failed, load)
         if watch:
-            from specrunner.cli.watch import keep_running
-
-            code = keep_running(load, targets or [loading.DEFAULT_TARGET], run_plan, files)
+            code = _watch(load, targets or [loading.DEFAULT_TARGET], run_plan, files)
         else:
             code = run_plan(load(), files).exit_code
     raise typer.Exit(code)
@@ -160,3 +163,53 @@ def _gpu_indices(gpus: str | None) -> list[int] | None:
     if not words or not all(word.isdecimal() for word in words):
         raise UsageError(f"--gpus takes the numbers of GPUs, such as `--gpus 0,2`, not `{gpus}`.")
     return [int(word) for word in words]
+
+
+def _torchrun_launch(gpus: Sequence[int] | None, **flags: object) -> Launch | None:
+    """Returns only on rank 0, or without torchrun. Any other rank follows rank 0 here, and then exits."""
+    from specrunner.execute.ranks.launch import current_launch
+
+    if (launch := current_launch()) is None:
+        return None
+    if unfit := [f"--{name.replace('_', '-')}" for name, value in flags.items() if value]:
+        raise UsageError(f"{unfit[0]} does not work under torchrun. Leave it out, or run without torchrun.")
+    if launch.rank == 0:
+        return launch
+    import asyncio
+
+    from specrunner.execute.engines.local import LocalEngine
+    from specrunner.execute.engines.torchrun_follower import follow
+    from specrunner.execute.interface import EngineFailed, EngineOptions
+
+    try:
+        asyncio.run(follow(LocalEngine(EngineOptions(gpus=None if gpus is None else tuple(gpus))), launch))
+    except EngineFailed as error:
+        print(f"error on rank {launch.rank}: {error}", file=sys.stderr)
+        raise typer.Exit(ExitCode.FAILURES) from None
+    raise typer.Exit(ExitCode.OK)
+
+
+def _watch(
+    load: Callable[[], Plan], targets: Sequence[str], run: Callable[[Plan], Run], files: Sequence[Subscriber]
+) -> ExitCode:
+    from specrunner.watching import LatestResults, affected_plans
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(ExitCode.TERMINATED))
+    latest = LatestResults()
+    try:
+        for plan, affected in affected_plans(load, targets, _print_error):
+            part = run(affected)
+            if files:
+                whole = RunFinished(latest.whole_run(plan, part))
+                for report in files:
+                    report(whole)
+            if part.signal:
+                return part.exit_code
+            print("Watching for changes. Ctrl-C stops.\n", flush=True)
+    except KeyboardInterrupt:
+        pass
+    return ExitCode.INTERRUPTED
+
+
+def _print_error(error: UsageError) -> None:
+    print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)

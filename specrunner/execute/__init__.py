@@ -1,1 +1,5 @@
-"""Jobs to events: device slots, workers, rank groups and timeouts. Only `worker/` imports torch."""
+"""Runs jobs and yields their results as events. Only `worker/` imports torch.
+
+`session` drives one of the `engines/`. They hand tasks and rank groups (`ranks/`) to child processes
+(`process/`), in which the code of `worker/` runs.
+"""

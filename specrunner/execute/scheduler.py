@@ -7,9 +7,11 @@ no earlier one is waiting for, so nothing starves.
 
 from __future__ import annotations
 
+import asyncio
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 
@@ -24,6 +26,11 @@ class Demand:
     """The most holders that its accelerators may have, itself included; `None` for the run's limit."""
     alone: bool = False
     """Nothing else may run on its device. On a CPU that is the whole machine."""
+
+
+def matching_devices(device: str, accelerators: Iterable[str]) -> list[str]:
+    """The accelerators that `device` may stand for: `cuda` matches each `cuda:N`, and `cpu` none."""
+    return [name for name in accelerators if device in (name, name.partition(":")[0])]
 
 
 @dataclass(order=True, slots=True)
@@ -47,7 +54,7 @@ class Scheduler:
 
     def candidates(self, device: str) -> list[str]:
         """The accelerators that `device` may stand for."""
-        return [name for name in self._holders if device in (name, name.partition(":")[0])]
+        return matching_devices(device, self._holders)
 
     def request(self, demand: Demand, priority: int) -> Ticket:
         if demand.device != "cpu" and not self.candidates(demand.device):
@@ -107,3 +114,36 @@ class Scheduler:
     def _has_room(self, device: str, demand: Demand) -> bool:
         holders = self._holders[device]
         return len(holders) < min(self.limit(each) for each in (demand, *(t.demand for t in holders)))
+
+
+class Slots:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self._waiting: dict[int, asyncio.Future[None]] = {}
+        self._pass_is_due = False
+
+    @asynccontextmanager
+    async def hold(self, demand: Demand, priority: int) -> AsyncIterator[tuple[str, ...]]:
+        """Waits for a slot, and gives the device of each replica. A lower priority goes first."""
+        ticket = self.scheduler.request(demand, priority)
+        self._waiting[ticket.number] = asyncio.get_running_loop().create_future()
+        self._schedule_pass()
+        try:
+            await self._waiting[ticket.number]
+            yield ticket.devices
+        finally:
+            del self._waiting[ticket.number]
+            self.scheduler.release(ticket)
+            self._schedule_pass()
+
+    def _schedule_pass(self) -> None:
+        # Deferred, so that a lane that releases a slot and asks again keeps its place and its warm worker.
+        if not self._pass_is_due:
+            self._pass_is_due = True
+            asyncio.get_running_loop().call_soon(self._pass)
+
+    def _pass(self) -> None:
+        self._pass_is_due = False
+        for ticket in self.scheduler.grant():
+            if not (waiter := self._waiting[ticket.number]).cancelled():
+                waiter.set_result(None)

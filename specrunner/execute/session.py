@@ -24,10 +24,8 @@ from specrunner.core.results import (
     Subscriber,
     Verdict,
 )
-from specrunner.execute.engine import Engine, EngineFailed, first_cause
+from specrunner.execute.interface import STOP_SIGNALS, Engine, EngineFailed, first_cause
 from specrunner.version import __version__
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Session:
@@ -54,7 +52,7 @@ class Session:
         started = time.time()
         with self._catching_signals():
             self._emit(RunStarted(sum(len(job.cases) for job in self._plan.jobs), self._plan.invalid))
-            jobs = [job for job in map(self._what_must_run, self._plan.jobs) if job.cases]
+            jobs = [job for job in map(self._without_decided_cases, self._plan.jobs) if job.cases]
             if jobs and not self._stopped_because:
                 await self._run_engine(engine, jobs)
             self._mark_unfinished()
@@ -86,7 +84,7 @@ class Session:
         self._signal = self._signal or number
         self._stop(f"the run was interrupted by {signal.Signals(number).name}")
 
-    def _what_must_run(self, job: Job) -> Job:
+    def _without_decided_cases(self, job: Job) -> Job:
         for case in job.cases:
             if verdict := _verdict_without_running(case):
                 self._record(Result(case.info, verdict))

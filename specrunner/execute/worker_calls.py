@@ -16,11 +16,11 @@ from specrunner.core.cases import Job
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.findings import how_it_ended
 from specrunner.core.results import Result, Verdict
-from specrunner.execute.child import Child, ChildDied
-from specrunner.execute.local import LocalEngine
-from specrunner.execute.messages import Start
-from specrunner.execute.options import EngineOptions
-from specrunner.execute.servers import CannotStart, Servers
+from specrunner.execute.engines.local import LocalEngine
+from specrunner.execute.interface import EngineOptions
+from specrunner.execute.process.child import Child, ChildDied
+from specrunner.execute.process.messages import Finished, Start, Step
+from specrunner.execute.process.servers import CannotStart, Servers
 
 _ENTRY = "specrunner.execute.worker.calls:serve"
 
@@ -35,27 +35,14 @@ class WorkerCall:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    name: str
-    """The same in every worker that takes this step."""
-    seconds: float
-
-
-@dataclass(frozen=True, slots=True)
-class Finished:
-    result: Any = None
-    error: Exception | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class WorkerCaller:
     """All its calls share one import of torch."""
 
     engine: LocalEngine
     loop: asyncio.Runner
 
-    def run(self, errand: WorkerCall) -> Any:
-        return self.loop.run(_run(self.engine.servers, errand))
+    def run(self, call: WorkerCall) -> Any:
+        return self.loop.run(_run(self.engine.servers, call))
 
     def verdicts(self, jobs: Sequence[Job]) -> dict[str, Verdict]:
         """By case id."""
@@ -76,12 +63,12 @@ def worker_caller() -> Iterator[WorkerCaller]:
             loop.run(engine.close())
 
 
-async def _run(servers: Servers, errand: WorkerCall) -> Any:
+async def _run(servers: Servers, call: WorkerCall) -> Any:
     lost: dict[str, str] = {}
     while True:
-        child = await servers.start(errand.env, Start(_ENTRY, errand.import_paths))
+        child = await servers.start(call.env, Start(_ENTRY, call.import_paths))
         try:
-            await child.send((errand, lost))
+            await child.send((call.function, call.arguments, lost))
             finished = await _follow(child, lost)
         finally:
             child.kill()

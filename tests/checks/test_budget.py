@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from specrunner.checks.budget import judge_costs
-from specrunner.execute.pools import gather
+from specrunner.execute.engines.pools import gather
 from specrunner.runtime.meters import Costs, peak_memory, stopwatch, time_in_turns
 
 CPU = [torch.device("cpu")]

@@ -6,8 +6,9 @@ from collections import Counter, deque
 from types import SimpleNamespace
 
 from specrunner.core.results import OUT_OF_MEMORY, Status, Verdict
-from specrunner.execute.child import ChildDied
-from specrunner.execute.messages import Done, Ready
+from specrunner.execute.process.child import ChildDied
+from specrunner.execute.process.messages import Ready
+from specrunner.execute.tasks import Done
 
 _PIDS = itertools.count(1)
 

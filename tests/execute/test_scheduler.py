@@ -11,12 +11,11 @@ from specrunner.core.checks import Check
 from specrunner.core.modes import Parallel
 from specrunner.core.setups import Setup
 from specrunner.core.values import Name
-from specrunner.execute.context import Context
-from specrunner.execute.ledger import Ledger
-from specrunner.execute.local import start_jobs
-from specrunner.execute.options import EngineOptions
-from specrunner.execute.scheduler import Demand, Scheduler
-from specrunner.execute.slots import Slots
+from specrunner.execute.engines.batches import RunContext
+from specrunner.execute.engines.local import start_jobs
+from specrunner.execute.interface import EngineOptions
+from specrunner.execute.scheduler import Demand, Scheduler, Slots
+from specrunner.execute.tasks import ResultCollector
 from tests.execute.imaginary import Machine
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -36,9 +35,9 @@ def run(jobs, machine, *, processes, gpu_count, per_gpu):
 
     async def main(scratch):
         slots = Slots(Scheduler(processes, gpus(gpu_count), per_gpu))
-        options, ledger = EngineOptions(workers_per_gpu=per_gpu), Ledger(results.append)
+        options, collector = EngineOptions(workers_per_gpu=per_gpu), ResultCollector(results.append)
         async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
-            start_jobs(Context(options, None, machine, slots, ledger, tasks, scratch, 1, 1), jobs)
+            start_jobs(RunContext(options, None, machine, slots, collector, tasks, scratch, 1, 1), jobs)
 
     with tempfile.TemporaryDirectory() as scratch:
         asyncio.run(main(scratch))

@@ -10,14 +10,14 @@ from specrunner.checks import placement
 from specrunner.core.modes import Parallel
 from specrunner.core.results import Status, Verdict
 from specrunner.core.training import Draws, Failure
-from specrunner.execute.child import ChildDied
-from specrunner.execute.rank_endings import RankState, blame
-from specrunner.execute.rank_messages import Arrived, Raised
+from specrunner.execute.process.child import ChildDied
+from specrunner.execute.ranks.failures import RankState, explain_failure
+from specrunner.execute.ranks.messages import AtBarrier, RankFailed
 from specrunner.training.records import Report, pack, unpack
 
-RESET = Raised(Failure(Verdict(Status.FAILED, "Connection reset by peer"), ("RuntimeError",)), "", True)
-TIMED_OUT = Raised(Failure(Verdict(Status.FAILED), ("RuntimeError",), "Timed out waiting 1ms"), "", True)
-OWN = Raised(Failure(Verdict(Status.FAILED, "planted"), ("KeyError",)), "", False)
+RESET = RankFailed(Failure(Verdict(Status.FAILED, "Connection reset by peer"), ("RuntimeError",)), "", True)
+TIMED_OUT = RankFailed(Failure(Verdict(Status.FAILED), ("RuntimeError",), "Timed out waiting 1ms"), "", True)
+OWN = RankFailed(Failure(Verdict(Status.FAILED, "planted"), ("KeyError",)), "", False)
 IN_OP = '  File "/project/ops.py", line 3 in forward'
 IN_COLLECTIVE = '  File "/lib/torch/distributed/distributed_c10d.py", line 9 in all_reduce'
 IN_BACKWARD = '  File "/lib/torch/autograd/graph.py", line 9 in _engine_run_backward'
@@ -30,13 +30,13 @@ IN_BACKWARD = '  File "/lib/torch/autograd/graph.py", line 9 in _engine_run_back
         ([OWN, ChildDied(1)], "Rank 1 exited"),
         ([RESET, IN_COLLECTIVE, OWN], "planted"),
         ([RESET, IN_COLLECTIVE, IN_OP, IN_BACKWARD], "BarrierTimeout: rank 2 did not join"),
-        ([IN_OP, Arrived("before step 2"), IN_OP], "BarrierTimeout: rank 0 and rank 2 did not reach"),
+        ([IN_OP, AtBarrier("before step 2"), IN_OP], "BarrierTimeout: rank 0 and rank 2 did not reach"),
         ([RESET, IN_BACKWARD], "BarrierTimeout: rank 1 did not join"),
         (
-            [IN_COLLECTIVE, Arrived("before step 2")],
+            [IN_COLLECTIVE, AtBarrier("before step 2")],
             "BarrierTimeout: rank 1 skipped a collective that rank 0",
         ),
-        ([IN_BACKWARD, Arrived("before step 2")], "BarrierTimeout: rank 0 did not reach"),
+        ([IN_BACKWARD, AtBarrier("before step 2")], "BarrierTimeout: rank 0 did not reach"),
         ([RESET, TIMED_OUT], "BarrierTimeout: rank 0 and rank 1 did not finish"),
         ([RESET, RESET], "Connection reset"),
     ],
@@ -45,7 +45,7 @@ def test_the_first_cause_is_blamed(ranks, headline):
     states = [
         RankState(None, each, "") if isinstance(each, str) else RankState(each, "", "") for each in ranks
     ]
-    assert blame(states, Parallel("ddp"), "before step 1").verdict.headline.startswith(headline)
+    assert explain_failure(states, Parallel("ddp"), "before step 1").verdict.headline.startswith(headline)
 
 
 def test_placement_finds_a_plain_tensor_on_another_device():

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from specrunner.core.diagnostics import UsageError
-from specrunner.execute.wire import Channel
+from specrunner.execute.process.messages import Channel, Finished, Step
 from specrunner.execute.worker.state import use_threads
-from specrunner.execute.worker_calls import Finished, Step
 from specrunner.runtime.errors import BuildError
 
 
@@ -26,10 +25,10 @@ class Steps:
 
 
 def serve(channel: Channel) -> None:
-    errand, lost = channel.receive()
+    function, arguments, lost = channel.receive()
     use_threads(1)
     try:
-        finished = Finished(pkgutil.resolve_name(errand.function)(Steps(channel, lost), *errand.arguments))
+        finished = Finished(pkgutil.resolve_name(function)(Steps(channel, lost), *arguments))
     except UsageError as error:
         finished = Finished(error=error)
     except BuildError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import bdb
 import contextlib
 import os
 import signal
@@ -16,39 +17,44 @@ from typing import Any
 import torch
 
 from specrunner.core.cases import Job
-from specrunner.core.modes import RANK_PROCESS_MODES
-from specrunner.execute.ledger import Attempt, Ledger
-from specrunner.execute.messages import Task
-from specrunner.execute.options import EngineOptions
-from specrunner.execute.session import STOP_SIGNALS
-from specrunner.execute.singles import replicas_of, settle, tasks_of
-from specrunner.execute.worker.debugger import stop_at_failure
+from specrunner.core.results import Verdict
+from specrunner.execute.interface import STOP_SIGNALS, EngineOptions
+from specrunner.execute.scheduler import matching_devices
+from specrunner.execute.tasks import (
+    Attempt,
+    ResultCollector,
+    Task,
+    is_pool,
+    is_rank_group,
+    replicas_of,
+    tasks_of,
+)
 from specrunner.execute.worker.start import use_device
 from specrunner.execute.worker.state import ProcessState
 from specrunner.execute.worker.tasks import perform, trials_of
+from specrunner.runtime.errors import OpRaised
+from specrunner.runtime.trial import Trial
 
 
 async def run_in_process(
-    jobs: Sequence[Job], ledger: Ledger, accelerators: Sequence[str], options: EngineOptions
+    jobs: Sequence[Job], collector: ResultCollector, accelerators: Sequence[str], options: EngineOptions
 ) -> list[Job]:
     """Returns the jobs that need processes of their own: pools, rank groups, and those with `env`."""
     left = []
     state = ProcessState()
     importer = _Importer()
     for job in jobs:
-        if job.setup.env or job.setup.mode in RANK_PROCESS_MODES | {"pool"}:
+        if job.setup.env or is_rank_group(job.setup) or is_pool(job.setup):
             left.append(job)
             continue
         importer.use(job.setup.import_paths)
-        names = [name for name in accelerators if job.setup.device in (name, name.partition(":")[0])] or [
-            "cpu"
-        ]
+        names = matching_devices(job.setup.device, accelerators) or ["cpu"]
         devices = tuple(names[replica % len(names)] for replica in range(replicas_of(job.setup)))
         use_device(devices[0])
         for first in tasks_of(job):
             task: Task | None = first
             while task:
-                task = _attempt(task, devices, state, ledger, options)
+                task = _attempt(task, devices, state, collector, options)
                 # Twice: a stop is scheduled in one turn of the loop, and takes effect in the next.
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
@@ -57,7 +63,11 @@ async def run_in_process(
 
 
 def _attempt(
-    task: Task, devices: tuple[str, ...], state: ProcessState, ledger: Ledger, options: EngineOptions
+    task: Task,
+    devices: tuple[str, ...],
+    state: ProcessState,
+    collector: ResultCollector,
+    options: EngineOptions,
 ) -> Task | None:
     trials = trials_of(task, tuple(map(torch.device, devices)), options.update_snapshots)
     started = time.time()
@@ -67,7 +77,7 @@ def _attempt(
         for trial, verdict in zip(trials, verdicts, strict=True):
             if options.pdb and verdict.status.is_bad and trial.case.known_failure is None:
                 stop_at_failure(trial, verdict)
-    return settle(ledger, task, verdicts, attempt)
+    return collector.add_task(task, verdicts, attempt)
 
 
 @contextlib.contextmanager
@@ -106,3 +116,28 @@ class _Importer:
                 del sys.modules[name]
         self._paths = paths
         sys.path[:] = [*paths, *self._own_path]
+
+
+def stop_at_failure(trial: Trial, verdict: Verdict) -> None:
+    print(f"\n{verdict.status.upper()} {trial.case.info.id}", verdict.headline, *verdict.details, sep="\n")
+    print("At hand: inputs, options, given, model, output, error. `c` goes on, `q` ends the run.", flush=True)
+    error = trial.error.error if isinstance(trial.error, OpRaised) else trial.error
+    try:
+        if trial.subjects:
+            subject = trial.subjects[0]
+            arguments = subject.arguments
+            _failure(
+                arguments.inputs, arguments.options, arguments.given, subject.model, subject.output, error
+            )
+        else:
+            _failure({}, {}, {}, None, None, error)
+    except (bdb.BdbQuit, SystemExit):
+        with contextlib.suppress(asyncio.CancelledError):
+            # As Ctrl-C does, but only once this case's verdict has been reported.
+            signal.raise_signal(signal.SIGINT)
+
+
+def _failure(inputs: Any, options: Any, given: Any, model: Any, output: Any, error: Any) -> None:
+    breakpoint()
+    # A debugger stops on the line after the call, which must still be in this frame.
+    return

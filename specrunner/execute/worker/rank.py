@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import importlib
 import os
 import socket
 import threading
@@ -13,15 +14,26 @@ import torch
 import torch.distributed as dist
 from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
-from specrunner.execute.rank_messages import Arrived, Assignment, Raised, Seating
-from specrunner.execute.wire import Channel
+from specrunner.core.checks import BUILT_IN
+from specrunner.core.modes import TRAINING_MODES
+from specrunner.execute.process.messages import Channel, Ready
+from specrunner.execute.ranks.messages import (
+    Assignment,
+    AtBarrier,
+    BarrierRecords,
+    RankAssignment,
+    RankFailed,
+)
 from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import apply_settings, use_threads
 from specrunner.runtime.errors import BuildError, OpRaised, op_code
+from specrunner.runtime.torch_internals import preload_for_training
 from specrunner.runtime.trial import Trial
 from specrunner.training.context import ProcessGroupContext, use_loopback
+from specrunner.training.evaluation import Evaluators
+from specrunner.training.modes import mode_named
 from specrunner.training.rank import Rank
-from specrunner.training.records import Record, Report, pack
+from specrunner.training.records import Record, Report, pack, unpack
 
 _IN_GLOO = "gloo/transport/"
 """gloo raises plain `RuntimeError`s, which start with the path of its source file."""
@@ -30,42 +42,61 @@ _HEAD_START = datetime.timedelta(seconds=0.3)
 """For the supervisor, which can say more about a stall than a collective's own timeout does."""
 
 
-def serve(channel: Channel) -> None:
-    seating: Seating = channel.receive()
-    trials = take_up(seating.assignment)
+def preload() -> None:
+    """Imports what a training needs. The fork server calls it once, so that no rank pays for that."""
+    preload_for_training()
+    for mode in TRAINING_MODES:
+        mode_named(mode)
+    for manifest in BUILT_IN.values():
+        if manifest.judges_training:
+            importlib.import_module(manifest.module)
+
+
+def serve_rank(channel: Channel) -> None:
+    assigned: RankAssignment = channel.receive()
+    trials = _prepare_trials(assigned.assignment)
     parallel = trials[0].setup.parallel
     assert parallel is not None
 
-    def meet(place: str, record: Record | None = None) -> None:
+    def barrier(place: str, record: Record | None = None) -> None:
         packed, tensors = pack(record) if record else (None, {})
         if last := isinstance(record, Report) and record.case == len(trials) - 1:
             end_output()
-        channel.send(Arrived(place, packed, tuple(tensors), last))
+        channel.send(AtBarrier(place, packed, tuple(tensors), last))
         if wanted := channel.receive():
             channel.send({digest: tensors[digest] for digest in wanted})
 
-    rank = Rank(trials, ProcessGroupContext(trials[0].devices, seating.rank, parallel.world_size), meet)
+    rank = Rank(trials, ProcessGroupContext(trials[0].devices, assigned.rank, parallel.world_size), barrier)
     try:
-        _join(seating, parallel.world_size, datetime.timedelta(seconds=parallel.barrier_timeout))
+        _join(assigned, parallel.world_size, datetime.timedelta(seconds=parallel.barrier_timeout))
         rank.run()
     except (Exception, SystemExit) as error:
         cause = (error.__cause__ or error) if isinstance(error, OpRaised | BuildError) else error
         in_collective = isinstance(cause, dist.DistError) or _IN_GLOO in str(cause)
         end_output()
-        channel.send(Raised(rank.failure(error), _stack(cause), in_collective))
+        channel.send(RankFailed(rank.failure(error), _stack(cause), in_collective))
     # The supervisor ends all ranks together. One that left early would break the others' last collective.
     threading.Event().wait()
 
 
-def take_up(assignment: Assignment) -> list[Trial]:
+def serve_evaluator(channel: Channel) -> None:
+    evaluator = Evaluators(_prepare_trials(channel.receive()))
+    while isinstance(message := channel.receive(), BarrierRecords):
+        evaluator.take(unpack(message.records, message.tensors))
+        channel.send(Ready())
+    end_output()
+    channel.send(evaluator.verdicts(message.failure))
+
+
+def _prepare_trials(assignment: Assignment) -> list[Trial]:
     use_threads(assignment.threads)
     apply_settings(assignment.setup.settings)
     devices = (torch.device(assignment.device),)
     return [Trial(case, assignment.setup, devices, assignment.draw) for case in assignment.cases]
 
 
-def _join(seating: Seating, world_size: int, timeout: datetime.timedelta) -> None:
-    rendezvous, patience = seating.rendezvous, max(timeout, _LEAST_TIME_TO_CONNECT)
+def _join(assigned: RankAssignment, world_size: int, timeout: datetime.timedelta) -> None:
+    rendezvous, time_to_connect = assigned.rendezvous, max(timeout, _LEAST_TIME_TO_CONNECT)
     # Or NCCL's watchdog would end the process, where we want an exception.
     os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
     store: Store
@@ -76,11 +107,11 @@ def _join(seating: Seating, world_size: int, timeout: datetime.timedelta) -> Non
             # gloo would go by the host's name, which often stands for loopback.
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         if rendezvous.address:
-            store = PrefixStore(rendezvous.name, TCPStore(*rendezvous.address, timeout=patience))
+            store = PrefixStore(rendezvous.name, TCPStore(*rendezvous.address, timeout=time_to_connect))
         else:
             store = FileStore(rendezvous.name, world_size)
         dist.init_process_group(
-            seating.backend, store=store, rank=seating.rank, world_size=world_size, timeout=patience
+            assigned.backend, store=store, rank=assigned.rank, world_size=world_size, timeout=time_to_connect
         )
         assert dist.group.WORLD is not None
         dist.group.WORLD.set_timeout(timeout + _HEAD_START)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import gc
+import importlib
 import os
 import time
 from collections.abc import Sequence
 
 import torch
 
-from specrunner.checks import expect, gradcheck, raises, runs  # noqa: F401  (loaded once, before the fork)
+from specrunner.core.checks import BUILT_IN
+from specrunner.core.findings import Raised
+from specrunner.core.modes import ONE_PROCESS_MODES
 from specrunner.core.results import OUT_OF_MEMORY, Status, Verdict, failed
-from specrunner.execute.messages import Batch, Done, Ready, Task
-from specrunner.execute.wire import Channel
+from specrunner.execute.process.messages import Channel, Ready
+from specrunner.execute.tasks import Batch, Done, Task
 from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import ProcessState, use_threads
 from specrunner.runtime import pool
@@ -22,6 +25,13 @@ from specrunner.runtime.trial import Trial, run_check
 
 # After this long a worker hands back the rest of its batch, which idle workers can then share.
 _BATCH_SECONDS = 0.2
+
+
+def preload() -> None:
+    """Imports the built-in checks that need no ranks. The fork server calls it once, for all its children."""
+    for manifest in BUILT_IN.values():
+        if manifest.modes >= ONE_PROCESS_MODES:
+            importlib.import_module(manifest.module)
 
 
 def serve(channel: Channel) -> None:
@@ -82,9 +92,11 @@ def _finish_on_devices(
         torch.get_device_module(next(iter(accelerators), "cuda")).empty_cache()
     except RuntimeError as error:
         late = failed(f"A kernel failed after the op had returned: {describe(error)}", kind="DeviceError")
-        # A pass of `raises` has a headline that names the error: it was the expected one.
-        kept = [
-            v if v.status is not Status.PASSED or describe(error) in v.headline else late for v in verdicts
-        ]
-        return kept, True
+        return [late if _overlooks(verdict, error) else verdict for verdict in verdicts], True
     return verdicts, False
+
+
+def _overlooks(verdict: Verdict, error: RuntimeError) -> bool:
+    """Whether the verdict is a pass, and not one that expected this very error."""
+    expected = isinstance(verdict.finding, Raised) and verdict.finding.error == describe(error)
+    return verdict.status is Status.PASSED and not expected

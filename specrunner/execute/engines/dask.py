@@ -1,0 +1,294 @@
+"""The engine that runs jobs on a Dask cluster."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from importlib import metadata
+
+from specrunner.core.cases import Job
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Result, Status, Verdict, differing_versions, joined_properties
+from specrunner.core.setups import Setup
+from specrunner.execute.engines import dask_worker
+from specrunner.execute.engines.dask_connection import Connection, MachineLost
+from specrunner.execute.engines.dask_worker import Bundle, pack
+from specrunner.execute.interface import EngineFailed, EngineOptions, first_cause
+from specrunner.version import __version__
+
+_POLL_SECONDS = 0.25
+# Long enough to hide the round trip, and short enough to spread the work and lose little with a machine.
+_CHUNK_SECONDS = 0.5
+_LARGEST_CHUNK = 512
+
+
+class ClusterEngine:
+    def __init__(self, address: str, options: EngineOptions, wait: float) -> None:
+        """`wait` is how long a run may go without a worker that can take what is left."""
+        for flag in ("update_snapshots", "in_process", "pdb"):
+            if getattr(options, flag):
+                raise UsageError(
+                    f"--{flag.replace('_', '-')} works only on this machine. Leave out --cluster."
+                )
+        self._connection = Connection(address)
+        self._options = options
+        self._wait = wait
+        self._info = _ClusterInfo()
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return {**joined_properties(self._info.properties.values()), "cluster": self._connection.address}
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        here = {"specrunner": __version__}
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            here["torch"] = metadata.version("torch")
+        warnings = list(self._info.warnings)
+        for package, places in differing_versions({"this machine": here, **self._info.properties}):
+            where = "; ".join(f"{version} on {', '.join(names)}" for version, names in places.items())
+            warnings.append(f"The cluster has different versions of {package}: {where}.")
+        return warnings
+
+    async def run(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
+        self._info = _ClusterInfo()
+        await self._connection.connect()
+        queue = JobQueue(jobs, report)
+        await Dispatch(self._connection, queue, pack(jobs), self._options, self._info).run(self._wait)
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+
+class JobQueue:
+    """Jobs that ask the same of a machine wait in one group. Machines answer for each group once."""
+
+    def __init__(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
+        self._report = report
+        groups: dict[object, deque[Job]] = {}
+        for job in jobs:
+            groups.setdefault(_needs(job.setup), deque()).append(job)
+        self._groups = list(groups.values())
+        self._group_of = {needs: index for index, needs in enumerate(groups)}
+        self.setups = [group[0].setup for group in self._groups]
+        """One of each group, for machines to say whether they can run it."""
+        self._unmet: dict[str, Sequence[str | None]] = {}
+        self._reasons: dict[int, str] = {}
+        self._once_possible: set[int] = set()
+        self._lost_with: dict[int, str] = {}
+        self.unfinished = len(jobs)
+
+    def add_machine(self, machine: str, unmet: Sequence[str | None]) -> None:
+        self._unmet[machine] = unmet
+        self._reasons |= {group: reason for group, reason in enumerate(unmet) if reason}
+        self._once_possible |= {group for group, reason in enumerate(unmet) if not reason}
+
+    def remove_machine(self, machine: str) -> None:
+        self._unmet.pop(machine, None)
+
+    def take(self, machine: str, most: int, concurrency: int) -> list[Job]:
+        """Up to `most` jobs, leaving a share for the other `concurrency`. Work that few can do goes first."""
+        groups = [
+            index for index, reason in enumerate(self._unmet[machine]) if self._groups[index] and not reason
+        ]
+        if not groups:
+            return []
+        group = self._groups[min(groups, key=self._able_machines)]
+        if id(group[0]) in self._lost_with:
+            # Alone, so that a job that kills machines cannot take others with it twice.
+            return [group.popleft()]
+        return [group.popleft() for _ in range(min(most, max(1, len(group) // concurrency)))]
+
+    def finish(self, jobs: Sequence[Job], results: Sequence[Result]) -> None:
+        self.unfinished -= len(jobs)
+        lost = {
+            case.info.order: self._lost_with[id(j)]
+            for j in jobs
+            if id(j) in self._lost_with
+            for case in j.cases
+        }
+        for result in results:
+            if machine := lost.get(result.case.order):
+                result = _noted(result, f"Ran again, since the Dask worker {machine} was lost.")
+            self._report(result)
+
+    def lose(self, jobs: Sequence[Job], machine: str) -> None:
+        for job in reversed(jobs):
+            if first := self._lost_with.get(id(job)):
+                headline = f"Two Dask workers were lost while they had this case: {first} and {machine}."
+                self._end(job, Verdict(Status.ERROR, headline, kind="MachineLost"))
+            else:
+                self._lost_with[id(job)] = machine
+                self._groups[self._group_of[_needs(job.setup)]].appendleft(job)
+
+    def is_stuck(self) -> bool:
+        """Whether all that is unfinished waits for a machine that the cluster does not have."""
+        waiting = sum(
+            len(group) for index, group in enumerate(self._groups) if not self._able_machines(index)
+        )
+        return waiting == self.unfinished
+
+    def skip_the_impossible(self) -> None:
+        """What only a lost machine could run is not among it: that must not end as a harmless skip."""
+        for index in self._reasons.keys() - self._once_possible:
+            while self._groups[index]:
+                self._end(self._groups[index].popleft(), Verdict(Status.SKIPPED, self._reasons[index]))
+
+    def _able_machines(self, group: int) -> int:
+        return sum(unmet[group] is None for unmet in self._unmet.values())
+
+    def _end(self, job: Job, verdict: Verdict) -> None:
+        self.unfinished -= 1
+        for case in job.cases:
+            self._report(Result(case.info, verdict))
+
+
+def _needs(setup: Setup) -> object:
+    return setup.device, setup.requires, setup.import_paths, tuple(setup.env.items())
+
+
+def _noted(result: Result, note: str) -> Result:
+    return dataclasses.replace(
+        result, verdict=dataclasses.replace(result.verdict, notes=(*result.verdict.notes, note))
+    )
+
+
+@dataclasses.dataclass
+class _ClusterInfo:
+    properties: dict[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
+    """By worker."""
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+class Dispatch:
+    def __init__(
+        self,
+        connection: Connection,
+        queue: JobQueue,
+        bundle: Bundle,
+        options: EngineOptions,
+        info: _ClusterInfo,
+    ) -> None:
+        self._connection = connection
+        self._queue = queue
+        self._bundle = bundle
+        self._options = options
+        self._info = info
+        self._threads: dict[str, int] = {}
+        self._serving: dict[str, asyncio.Task[None]] = {}
+        self._opening: set[str] = set()
+        self._unusable: dict[str, str] = {}
+        self._changed = asyncio.Event()
+        self._supervisor: asyncio.Task[None] | None = None
+
+    async def run(self, wait: float) -> None:
+        self._supervisor = asyncio.current_task()
+        request = self._connection.ask_for_workers()
+        deadline = time.monotonic() + wait
+        async with asyncio.TaskGroup() as tasks:
+            while self._queue.unfinished:
+                await self._follow_the_cluster(tasks)
+                if self._opening or not self._queue.is_stuck():
+                    deadline = time.monotonic() + wait
+                else:
+                    self._give_up_in_time(wait, is_late=time.monotonic() > deadline)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._until_finished(), _POLL_SECONDS)
+            for task in self._serving.values():
+                task.cancel()
+        request.release()
+
+    async def _follow_the_cluster(self, tasks: asyncio.TaskGroup) -> None:
+        self._threads = await self._connection.workers()
+        for worker, task in list(self._serving.items()):
+            if task.done():
+                del self._serving[worker]
+            elif worker not in self._threads and not task.cancelling():
+                task.cancel()
+        for worker in self._threads.keys() - self._serving.keys() - self._unusable.keys():
+            self._opening.add(worker)
+            self._serving[worker] = tasks.create_task(self._serve(worker, self._threads[worker]))
+
+    def _give_up_in_time(self, wait: float, *, is_late: bool) -> None:
+        self._queue.skip_the_impossible()
+        if not self._queue.unfinished:
+            return
+        if self._threads and self._threads.keys() <= self._unusable.keys():
+            worker, cause = next(iter(self._unusable.items()))
+            raise EngineFailed(f"No Dask worker can run specrunner. On {worker}: {cause}")
+        if is_late:
+            raise EngineFailed(
+                f"For {wait:g} s the cluster had no worker that can run the remaining cases.\n"
+                "Start one, or allow more time with --cluster-wait."
+            )
+
+    async def _until_finished(self) -> None:
+        while self._queue.unfinished:
+            await self._changed.wait()
+
+    def _is_stopping(self) -> bool:
+        return self._supervisor is None or self._supervisor.cancelling() > 0
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def _serve(self, worker: str, threads: int) -> None:
+        connection, options = self._connection, dataclasses.replace(self._options, cores=threads)
+        try:
+            bundle = await connection.send(worker, self._bundle)
+            held = connection.submit(worker, dask_worker.open_host, bundle, options, self._queue.setups)
+            lease: dask_worker.Lease = await connection.result(held)
+        except MachineLost:
+            return
+        except Exception as error:
+            self._leave_out(worker, error)
+            return
+        finally:
+            self._opening.discard(worker)
+        self._info.properties[f"{worker} ({lease.name})"] = lease.properties
+        self._queue.add_machine(worker, lease.unmet)
+        try:
+            async with asyncio.TaskGroup() as consumers:
+                for _ in range(threads):
+                    consumers.create_task(self._consume(worker, lease.key))
+        except* MachineLost:
+            pass
+        except* EngineFailed as errors:
+            self._leave_out(worker, first_cause(errors))
+        finally:
+            self._queue.remove_machine(worker)
+            if worker in self._threads:
+                await connection.call_at_once(worker, dask_worker.close_host, lease.key)
+            held.release()
+
+    async def _consume(self, worker: str, key: str) -> None:
+        size = 1
+        while True:
+            if not (jobs := self._queue.take(worker, size, concurrency=sum(self._threads.values()))):
+                await self._changed.wait()
+                continue
+            started = time.monotonic()
+            future = self._connection.submit(worker, dask_worker.run_jobs, key, jobs)
+            try:
+                if (results := await self._connection.result(future)) is None:
+                    raise MachineLost
+            except BaseException:
+                if not self._is_stopping():
+                    self._queue.lose(jobs, worker)
+                raise
+            else:
+                self._queue.finish(jobs, results)
+            finally:
+                future.release()
+                self._notify()
+            rate = len(jobs) / (time.monotonic() - started)
+            size = max(1, min(int(rate * _CHUNK_SECONDS), 4 * size, _LARGEST_CHUNK))
+
+    def _leave_out(self, worker: str, error: BaseException) -> None:
+        self._unusable[worker] = cause = str(error).strip() or type(error).__name__
+        self._info.warnings.append(f"The Dask worker {worker} was left out: {cause.splitlines()[0]}")

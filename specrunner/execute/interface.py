@@ -1,0 +1,74 @@
+"""The interface of an engine: jobs in, results out."""
+
+from __future__ import annotations
+
+import math
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+
+from specrunner.core.cases import Job
+from specrunner.core.results import Result
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_CPU_QUOTA_FILES = (
+    ("/sys/fs/cgroup/cpu.max",),
+    ("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"),
+)
+
+
+class EngineFailed(Exception):
+    """The run cannot go on. The first line is the cause."""
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """What a task group's exception began with."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+class Engine(Protocol):
+    async def run(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
+        """Reports each case exactly once. Cancelling it ends all its work."""
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        """Versions and devices, as far as they are known."""
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+    async def close(self) -> None:
+        """Returns when no process or temporary file of the engine's is left."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EngineOptions:
+    jobs: int | None = None
+    """The most processes at work at once; `None` for one on each usable core."""
+    gpus: tuple[int, ...] | None = None
+    """Indices among the visible GPUs; `None` for all."""
+    workers_per_gpu: int | None = None
+    """`None` is one, but lets a pool's `workers_per_device` ask for more."""
+    update_snapshots: bool = False
+    in_process: bool = False
+    pdb: bool = False
+    cores: int | None = None
+    """How many the engine may use; `None` for all that its process may."""
+    working_folder: str | None = None
+    """The workers' own; `None` for that of the engine's process."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within any CPU quota of its container."""
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    for names in _CPU_QUOTA_FILES:
+        if Path(names[0]).exists():
+            quota, period = " ".join(Path(name).read_text() for name in names).split()
+            if quota.isdigit():
+                return min(cores, math.ceil(int(quota) / int(period)))
+    return cores

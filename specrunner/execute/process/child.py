@@ -1,0 +1,228 @@
+"""Reading a child's output as it is written, and keeping only both ends of a flood."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import socket
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from specrunner.core.findings import Crash
+from specrunner.core.results import Status, Verdict, verdict_of
+from specrunner.execute.process.fork_server import kill_group
+from specrunner.execute.process.messages import END_OF_CASE, Decoder, encode
+
+_KEPT_AT_EACH_END = 32_000
+# More than a pipe holds, so that one read takes everything and never splits a marker.
+_READ_SIZE = 2**17
+_STACK_POLLS, _STACK_POLL_SECONDS = 25, 0.02
+_EXITED = object()
+_OUR_FOLDER = str(Path(__file__).parents[2])
+_FRAME = re.compile(r'  File "(?P<file>.*)", line (?P<line>\d+) in (?P<function>.*)')
+_LIBRARY = re.compile(r"/lib(64)?/python3|^<frozen")
+
+
+class Excerpt:
+    def __init__(self) -> None:
+        self._head = b""
+        self._tail = b""
+        self._length = 0
+
+    def add(self, data: bytes) -> None:
+        room = _KEPT_AT_EACH_END - len(self._head)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:])[-_KEPT_AT_EACH_END:]
+        self._length += len(data)
+
+    def __str__(self) -> str:
+        cut = self._length - len(self._head) - len(self._tail)
+        middle = f"\n[... {cut:,} bytes cut ...]\n".encode() if cut else b""
+        return (self._head + middle + self._tail).decode(errors="replace")
+
+
+class Capture:
+    """A pipe. Hand `child_end` to the child and close it here."""
+
+    def __init__(self) -> None:
+        self._own_end, self.child_end = os.pipe()
+        os.set_blocking(self._own_end, False)
+        self._finished: deque[str] = deque()
+        self._current = Excerpt()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def listen(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._own_end, self._read)
+
+    def take(self) -> str:
+        """The output of the earliest case not yet taken, as far as it has been written."""
+        if not self._finished:
+            self._read()
+        if self._finished:
+            return self._finished.popleft()
+        text, self._current = str(self._current), Excerpt()
+        return text
+
+    def close(self) -> None:
+        """What was written so far can still be taken."""
+        self._read()
+        self._stop()
+
+    def _read(self) -> None:
+        if self._own_end < 0:
+            return
+        try:
+            data = os.read(self._own_end, _READ_SIZE)
+        except BlockingIOError:
+            return
+        if not data:
+            self._stop()
+        *ended, rest = data.split(END_OF_CASE)
+        for part in ended:
+            self._current.add(part)
+            self._finished.append(str(self._current))
+            self._current = Excerpt()
+        self._current.add(rest)
+
+    def _stop(self) -> None:
+        if self._own_end >= 0:
+            if self._loop:
+                self._loop.remove_reader(self._own_end)
+            os.close(self._own_end)
+            self._own_end = -1
+
+
+class ChildDied(Exception):
+    def __init__(self, code: int | None) -> None:
+        super().__init__(code)
+        self.code = code
+        """Negative for a signal, and `None` when the fork server went first and took the code with it."""
+
+
+class Child:
+    def __init__(self) -> None:
+        self.pid = 0
+        self.stdout, self.stderr, self._stacks = Capture(), Capture(), Capture()
+        self.exited: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self._socket, child_end = socket.socketpair()
+        self._socket.setblocking(False)
+        self._decoder = Decoder()
+        self._inbox: asyncio.Queue[Any] = asyncio.Queue()
+        self._killed = False
+        self.child_ends = [child_end.detach(), *(capture.child_end for capture in self._captures)]
+        asyncio.get_running_loop().add_reader(self._socket, self._read)
+        for capture in self._captures:
+            capture.listen()
+
+    @property
+    def alive(self) -> bool:
+        return not (self._killed or self.exited.done())
+
+    async def send(self, message: object) -> None:
+        """A child that has died shows in `receive`, after all that it sent."""
+        with contextlib.suppress(OSError, ValueError):
+            await asyncio.get_running_loop().sock_sendall(self._socket, encode(message))
+
+    async def receive(self, timeout: float | None = None) -> Any:
+        """The next message. Raises `ChildDied` when there will be none, or `TimeoutError`."""
+        if self._inbox.empty():
+            async with asyncio.timeout(timeout):
+                message = await self._inbox.get()
+        else:
+            message = self._inbox.get_nowait()
+        if message is _EXITED:
+            self._inbox.put_nowait(_EXITED)
+            raise ChildDied(self.exited.result())
+        return message
+
+    async def stack(self) -> str:
+        """Where each of the child's threads is now, or was when it crashed, as `faulthandler` prints it."""
+        # A signal to process 0 would go to our own process group.
+        if self.pid and self.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGUSR1)
+        text = self._stacks.take()
+        for _ in range(_STACK_POLLS if self.alive else 0):
+            await asyncio.sleep(_STACK_POLL_SECONDS)
+            if not (more := self._stacks.take()) and text:
+                break
+            text += more
+        return text
+
+    def kill(self) -> None:
+        """Ends the child and all that it started, as soon as it has a process id."""
+        self._killed = True
+        if self.pid and not self.exited.done():
+            kill_group(self.pid)
+
+    def on_forked(self, pid: int) -> None:
+        self.pid = pid
+        if self._killed:
+            self.kill()
+
+    def on_exited(self, code: int | None) -> None:
+        while self._read():
+            pass
+        asyncio.get_running_loop().remove_reader(self._socket)
+        self._socket.close()
+        for capture in self._captures:
+            capture.close()
+        self.exited.set_result(code)
+        self._inbox.put_nowait(_EXITED)
+
+    @property
+    def _captures(self) -> tuple[Capture, ...]:
+        return self.stdout, self.stderr, self._stacks
+
+    def _read(self) -> bool:
+        try:
+            data = self._socket.recv(2**17)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            data = b""
+        if not data:
+            # Not yet a death: only the server can say how the child ended.
+            asyncio.get_running_loop().remove_reader(self._socket)
+        for message in self._decoder.feed(data):
+            self._inbox.put_nowait(message)
+        return bool(data)
+
+
+def crashed(code: int | None, dump: str, who: str = "The process") -> Verdict:
+    return verdict_of(Crash(code, stack_details("It was at", dump), who))
+
+
+def timed_out(seconds: float, dump: str) -> Verdict:
+    frames = list(filter(None, map(_FRAME.match, _users_lines(dump))))
+    # The innermost of the author's own, who can do nothing with a line of a library.
+    frame = min(frames, key=lambda each: bool(_LIBRARY.search(each["file"])), default=None)
+    where = f", in {frame['function']} ({Path(frame['file']).name}:{frame['line']})" if frame else ""
+    details = (*stack_details("It was stuck at", dump), "If it is only slow, raise the test's `timeout`.")
+    return Verdict(Status.ERROR, f"The case timed out after {seconds:g} s{where}.", details, "Timeout")
+
+
+def stack_details(title: str, dump: str) -> tuple[str, ...]:
+    """A `faulthandler` dump as a paragraph for a verdict, without the frames of the worker itself."""
+    lines = _users_lines(dump)
+    if not any(map(_FRAME.match, lines)):
+        lines = _stack_lines(dump)
+    return (f"{title} (innermost call first):\n" + "\n".join(lines),) if lines else ()
+
+
+def _users_lines(dump: str) -> list[str]:
+    return [line for line in _stack_lines(dump) if _OUR_FOLDER not in line and '"<string>"' not in line]
+
+
+def _stack_lines(dump: str) -> list[str]:
+    threads = [block.splitlines() for block in dump.split("\n\n") if "  File " in block]
+    # The main thread, which runs the op, is printed last.
+    frames = [[line for line in thread if line.startswith("  ")] for thread in reversed(threads)]
+    return [
+        line for index, thread in enumerate(frames) for line in ["Another thread:"] * bool(index) + thread
+    ]

@@ -1,0 +1,254 @@
+"""Starting fork servers, one for each distinct `env`, and children from them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.findings import how_it_ended
+from specrunner.core.results import Verdict, errored
+from specrunner.core.setups import Setup
+from specrunner.execute.interface import EngineFailed
+from specrunner.execute.process import fork_server
+from specrunner.execute.process.child import Capture, Child, ChildDied
+from specrunner.execute.process.messages import Decoder, Start
+
+START_METHOD_VARIABLE = "SPECRUNNER_START_METHOD"
+_START_SECONDS = 300
+START_ATTEMPTS = 5
+_END_SECONDS = 5
+_LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK")
+_LAUNCHER_PREFIXES = ("MASTER_", "TORCHELASTIC_")
+_ENTRY = "specrunner.execute.worker.tasks:serve"
+
+
+class CannotStart(EngineFailed):
+    """No worker can be started. The first line is the cause, and any others are what the process printed."""
+
+
+def start_method() -> str:
+    # macOS's system libraries are not safe to use after a fork.
+    method = os.environ.get(START_METHOD_VARIABLE) or ("fork" if sys.platform == "linux" else "spawn")
+    if method not in ("fork", "spawn"):
+        raise UsageError(f"{START_METHOD_VARIABLE} is `{method}`. Set it to `fork` or `spawn`, or unset it.")
+    return method
+
+
+class ForkServer:
+    """Starts importing torch at once, with no event loop, so that the specs can be read meanwhile."""
+
+    def __init__(self, env: Mapping[str, str], scratch: str, working_folder: str | None) -> None:
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in _LAUNCHER_VARIABLES and not name.startswith(_LAUNCHER_PREFIXES)
+        }
+        self._socket, server_end = socket.socketpair()
+        self.output = Capture()
+        with server_end, open(self.output.child_end, "wb") as output:  # noqa: PTH123
+            self._process = subprocess.Popen(
+                fork_server.python_command(
+                    fork_server.__name__, server_end.fileno(), start_method(), scratch
+                ),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=working_folder,
+                env=inherited | dict(env),
+                pass_fds=[server_end.fileno()],
+                start_new_session=True,
+            )
+        self.alive = True
+        self._listening = False
+        self._decoder = Decoder()
+        self._requested: deque[Child] = deque()
+        self._running: dict[int, Child] = {}
+
+    @property
+    def children(self) -> list[Child]:
+        return [*self._requested, *self._running.values()]
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
+    def request(self, *, training: bool) -> Child:
+        if not self._listening:
+            self._listening = True
+            asyncio.get_running_loop().add_reader(self._socket, self._read)
+            self.output.listen()
+        child = Child()
+        self._requested.append(child)
+        # A server that has died shows as the end of its connection.
+        with contextlib.suppress(ConnectionError):
+            socket.send_fds(
+                self._socket, [fork_server.TRAINING if training else fork_server.PLAIN], child.child_ends
+            )
+        for descriptor in child.child_ends:
+            os.close(descriptor)
+        return child
+
+    def close(self) -> None:
+        """Returns when the server and all its descendants have ended."""
+        if not self.alive:
+            return
+        self.alive = False
+        for child in self.children:
+            child.kill()
+        self._process.terminate()
+        try:
+            self._process.wait(_END_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        if self._listening:
+            asyncio.get_running_loop().remove_reader(self._socket)
+        self._socket.close()
+        self.output.close()
+        for child in self.children:
+            child.on_exited(None)
+        self._requested.clear()
+        self._running.clear()
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(2**16)
+        except ConnectionError:
+            data = b""
+        for kind, pid, *code in self._decoder.feed(data):
+            if kind == "forked":
+                self._running[pid] = self._requested.popleft()
+                self._running[pid].on_forked(pid)
+            else:
+                self._running.pop(pid).on_exited(*code)
+        if not data:
+            # It is on its way out, and may still have a traceback to print.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_END_SECONDS)
+            self.close()
+
+
+class Servers:
+    def __init__(self, scratch: str, working_folder: str | None = None) -> None:
+        self._scratch = scratch
+        self._working_folder = working_folder
+        self._by_env: dict[frozenset[tuple[str, str]], ForkServer] = {}
+        self._broken: dict[frozenset[tuple[str, str]], str] = {}
+        self.idle: set[Child] = set()
+        """Children that hold no work, and so do not keep their server alive."""
+
+    def warm_up(self, env: Mapping[str, str]) -> ForkServer:
+        key = frozenset(env.items())
+        if key not in self._by_env or not self._by_env[key].alive:
+            # Each server holds a copy of torch, and a matrix over `env` can ask for hundreds.
+            for other, running in self._by_env.items():
+                if other and self.idle.issuperset(running.children):
+                    running.close()
+            try:
+                self._by_env[key] = ForkServer(env, self._scratch, self._working_folder)
+            except (OSError, ValueError) as error:
+                raise CannotStart(f"A worker cannot start: {error}") from error
+        return self._by_env[key]
+
+    async def start(self, env: Mapping[str, str], start: Start, *, training: bool = False) -> Child:
+        """A fresh child that has answered `Ready`. The caller must kill it."""
+        key = frozenset(env.items())
+        problem = ""
+        for _ in range(START_ATTEMPTS):
+            if key in self._broken:
+                break
+            parent = self.warm_up(env)
+            child = parent.request(training=training)
+            try:
+                await child.send(start)
+                await child.receive(_START_SECONDS)
+                # The server's word of the fork can arrive after the child's own.
+                while not child.pid and child.alive:
+                    await asyncio.sleep(0.001)
+            except TimeoutError:
+                child.kill()
+                self._broken[key] = f"A worker did not start within {_START_SECONDS} s."
+            except ChildDied as death:
+                code = parent.exit_code if death.code is None else death.code
+                problem = _failed_start(code, child.stderr.take() + parent.output.take())
+                # A signal may have come from outside and be worth another try. An exception will come again.
+                if code is not None and code > 0:
+                    self._broken.setdefault(key, problem)
+            except BaseException:
+                child.kill()
+                raise
+            else:
+                return child
+        raise CannotStart(self._broken.setdefault(key, problem))
+
+    def kill_children(self) -> None:
+        for running in self._by_env.values():
+            for child in running.children:
+                child.kill()
+        self.idle.clear()
+
+    def close(self) -> None:
+        for running in self._by_env.values():
+            running.close()
+
+
+def verdict_for_failed_start(setup: Setup, error: CannotStart) -> Verdict:
+    """A test's own `env` spoils only that test. Without one no case can run, and this ends the run."""
+    if not setup.env:
+        raise error
+    headline, _, output = str(error).partition("\n")
+    details = filter(None, (f"The test's `env` sets {', '.join(setup.env)}.", output))
+    return errored(headline, *details)
+
+
+def _failed_start(code: int | None, output: str) -> str:
+    last_line = output.strip().rpartition("\n")[2]
+    cause = last_line if last_line and code is not None and code > 0 else f"it {how_it_ended(code)}."
+    return f"A worker cannot start: {cause}\n{output.strip()}".strip()
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerKind:
+    import_paths: tuple[str, ...]
+    env: tuple[tuple[str, str], ...]
+    device: str
+    training: bool = False
+    owner: str = ""
+    """Sets apart workers that must not have run anybody else's tasks."""
+
+
+class Workers:
+    def __init__(self, servers: Servers, most_idle: int) -> None:
+        self._servers = servers
+        self._most_idle = most_idle
+        self._idle: dict[Child, WorkerKind] = {}
+
+    async def take(self, kind: WorkerKind, *, alone: bool) -> Child:
+        found = next((w for w in reversed(self._idle) if self._idle[w] == kind and w.alive), None)
+        if found:
+            self._forget(found)
+        if alone and kind.device != "cpu":
+            # Even an idle worker holds a context in its GPU's memory.
+            for worker in [worker for worker, other in self._idle.items() if other.device == kind.device]:
+                self._forget(worker).kill()
+        start = Start(_ENTRY, kind.import_paths, kind.device)
+        return found or await self._servers.start(dict(kind.env), start, training=kind.training)
+
+    def put_back(self, worker: Child, kind: WorkerKind) -> None:
+        self._idle[worker] = kind
+        self._servers.idle.add(worker)
+        if len(self._idle) > self._most_idle:
+            self._forget(next(iter(self._idle))).kill()
+
+    def _forget(self, worker: Child) -> Child:
+        del self._idle[worker]
+        self._servers.idle.discard(worker)
+        return worker

@@ -1,0 +1,136 @@
+"""Explains why a rank group stopped: the first cause, and never the failures of peers that followed."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from specrunner.core.modes import Parallel
+from specrunner.core.results import Status, Verdict
+from specrunner.core.training import BARRIER_TIMEOUT, Failure, ranks_named
+from specrunner.execute.process.child import ChildDied, crashed, stack_details
+from specrunner.execute.ranks.messages import AtBarrier, RankFailed
+
+_TIMEOUT = re.compile(r"timed? ?out", re.IGNORECASE)
+_GLOO_MISMATCH = "gloo::EnforceNotMet"
+_IN_A_COLLECTIVE = re.compile(r'  File ".*/torch/(distributed/|nn/parallel/distributed\.py)')
+_IN_BACKWARD = re.compile(r'  File ".*/torch/autograd/graph\.py", line \d+ in _engine_run_backward')
+_CALLING_A_MODULE = re.compile(r'  File ".*/torch/nn/modules/module\.py", line \d+ in \w*_call_impl\n?')
+_SAME_ORDER = "Every rank must enter the same collectives in the same order. Look for one inside an `if`."
+
+
+@dataclass(frozen=True, slots=True)
+class RankState:
+    latest: AtBarrier | RankFailed | ChildDied | None
+    """What the rank has said since the last barrier."""
+    stack: str
+    stderr: str
+
+
+def explain_failure(ranks: Sequence[RankState], parallel: Parallel, passed: str) -> Failure:
+    """`passed` is the last barrier that all ranks got through."""
+    since = f"The last barrier that all ranks passed is the one {passed}." if passed else ""
+    dead = {rank: each.latest for rank, each in enumerate(ranks) if isinstance(each.latest, ChildDied)}
+    raised = {rank: each.latest for rank, each in enumerate(ranks) if isinstance(each.latest, RankFailed)}
+    own = [rank for rank, latest in raised.items() if not latest.in_collective]
+    if len(raised) == len(ranks) and not any(
+        _TIMEOUT.search(each.failure.message) for each in raised.values()
+    ):
+        # Nobody is missing and nobody waited in vain, so the backend's own words are the cause.
+        own = own or list(raised)
+    if crashes := [rank for rank in dead if _GLOO_MISMATCH not in ranks[rank].stderr]:
+        rank = crashes[0]
+        verdict = crashed(dead[rank].code, ranks[rank].stack, f"Rank {rank}")
+        return Failure(
+            _with_details(verdict, _fault(parallel, [rank], "crash"), since, *stacks(ranks, but=[rank]))
+        )
+    if own:
+        failure = raised[own[0]].failure
+        alike = [rank for rank in own[1:] if _signature(raised[rank].failure) == _signature(failure)]
+        if failure.verdict.status is not Status.FAILED:
+            where = f"It happened on {ranks_named(own)}." if own[0] else ""
+            return dataclasses.replace(failure, verdict=_with_details(failure.verdict, where))
+        also = f"The same happened on {ranks_named(alike)}." if alike else ""
+        verdict = _with_details(failure.verdict, also, *stacks(ranks, but=[own[0], *alike]))
+        return dataclasses.replace(failure, verdict=verdict)
+    if dead:
+        headline = f"The ranks are in different collectives, which gloo found on {ranks_named(list(dead))}."
+        return _barrier_timeout(headline, _SAME_ORDER, since, *stacks(ranks))
+    return _explain_stall(ranks, raised, parallel, since)
+
+
+def stacks(ranks: Sequence[RankState], but: Sequence[int] = ()) -> list[str]:
+    """A paragraph for each set of ranks that are in the same place."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for rank, each in enumerate(ranks):
+        if rank in but:
+            continue
+        if isinstance(each.latest, AtBarrier):
+            places[f": at the barrier {each.latest.place}."].append(rank)
+        else:
+            places[
+                next(iter(stack_details("", _CALLING_A_MODULE.sub("", each.stack))), ": left no stack.")
+            ].append(rank)
+    return [ranks_named(numbers).capitalize() + place for place, numbers in places.items()]
+
+
+def _explain_stall(
+    ranks: Sequence[RankState], raised: Mapping[int, RankFailed], parallel: Parallel, since: str
+) -> Failure:
+    within = f"within {parallel.barrier_timeout:g} s"
+    arrived = {
+        rank: each.latest.place for rank, each in enumerate(ranks) if isinstance(each.latest, AtBarrier)
+    }
+    barrier = f"the barrier {next(iter(arrived.values()), '')}"
+    silent = [rank for rank, each in enumerate(ranks) if each.latest is None]
+    busy = [rank for rank in silent if not _IN_A_COLLECTIVE.match(_innermost(ranks[rank].stack))]
+    # A backward that is in no Python code most often waits for the other ranks' gradients.
+    late = [rank for rank in busy if not _IN_BACKWARD.match(_innermost(ranks[rank].stack))]
+    if late := late or (busy if len(busy) == len(silent) and not (arrived and raised) else []):
+        missed = f"reach {barrier}" if arrived else "join a collective that the others were in"
+        headline = f"{BARRIER_TIMEOUT}: {ranks_named(late)} did not {missed} {within}."
+        advice = _fault(parallel, late, "hang", "delay") or (
+            "If it is only slow, raise `barrier_timeout`. If it waits for gradients, a peer ran no backward."
+        )
+        return _barrier_timeout(headline, advice, since, *stacks(ranks))
+    waiting = [rank for rank in range(len(ranks)) if rank not in arrived]
+    if arrived:
+        headline = (
+            f"{BARRIER_TIMEOUT}: {ranks_named(list(arrived))} skipped a collective that "
+            f"{ranks_named(waiting)} entered, and reached {barrier} alone."
+        )
+    else:
+        headline = f"{BARRIER_TIMEOUT}: {ranks_named(waiting)} did not finish a collective {within}."
+    said = [
+        f"{ranks_named([rank]).capitalize()}: {latest.failure.message}" for rank, latest in raised.items()
+    ]
+    return _barrier_timeout(headline, _SAME_ORDER, since, *stacks(ranks), *said[:1])
+
+
+def _barrier_timeout(headline: str, *details: str) -> Failure:
+    verdict = _with_details(Verdict(Status.ERROR, headline, kind=BARRIER_TIMEOUT), *details)
+    return Failure(verdict, (BARRIER_TIMEOUT, "Exception"), headline)
+
+
+def _fault(parallel: Parallel, ranks: Sequence[int], *actions: str) -> str:
+    fault = parallel.fault
+    if fault and fault.rank in ranks and fault.action in actions:
+        return f"The test's `fault` makes rank {fault.rank} {fault.action} at step {fault.step}."
+    return ""
+
+
+def _signature(failure: Failure) -> tuple[str, ...]:
+    return (*failure.type_names, failure.message.partition("\n")[0])
+
+
+def _innermost(dump: str) -> str:
+    """The main thread is printed last."""
+    lines = dump.strip("\n").rpartition("\n\n")[2].splitlines()
+    return next((line for line in lines if line.startswith("  File ")), "")
+
+
+def _with_details(verdict: Verdict, *details: str) -> Verdict:
+    return dataclasses.replace(verdict, details=(*verdict.details, *filter(None, details)))

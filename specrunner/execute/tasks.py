@@ -1,0 +1,153 @@
+"""From attempts to results: known failures and retries."""
+
+from __future__ import annotations
+
+import dataclasses
+import socket
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from specrunner.core.cases import Case, Job
+from specrunner.core.modes import MODES
+from specrunner.core.results import KNOWN_FAILURE, Result, Status, Verdict
+from specrunner.core.setups import Setup
+
+# Another attempt cannot mend the spec.
+_NOT_RETRIED = frozenset({"SpecError", "UnexpectedPass"})
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """Work for one process, with a verdict for each case: one case, or those that share a training."""
+
+    setup: Setup
+    cases: tuple[Case, ...]
+    action: Literal["check", "train", "record", "compare"] = "check"
+    """A pool's samples are recorded in `folder` by its workers, then compared by one other."""
+    sample: int = 0
+    folder: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """The worker answers `Ready`, then `Done` for each task in turn, up to the first that is `last`."""
+
+    tasks: tuple[Task, ...]
+    devices: tuple[str, ...]
+    threads: int
+    update_snapshots: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    verdicts: tuple[Verdict, ...]
+    started: float
+    duration: float
+    last: bool = False
+    """The worker hands back what is left of its batch."""
+    retiring: bool = False
+    """The task spoilt the process, which must not be used again."""
+
+
+def is_rank_group(setup: Setup) -> bool:
+    """Whether the setup's mode runs a process for each rank."""
+    return MODES[setup.mode].ranks == "processes"
+
+
+def is_pool(setup: Setup) -> bool:
+    """Whether the setup's mode is parallel over samples, and so has no ranks."""
+    return setup.parallel is not None and MODES[setup.mode].ranks == "none"
+
+
+def tasks_of(job: Job) -> Iterator[Task]:
+    """One task for each case, but one in all for the cases that share a training."""
+    trains = bool(MODES[job.setup.mode].training)
+    sharing = []
+    for case in job.cases:
+        if trains and case.check.manifest.judges_training:
+            sharing.append(case)
+        else:
+            yield Task(job.setup, (case,))
+    if sharing:
+        yield Task(job.setup, tuple(sharing), "train")
+
+
+def needs_device_alone(cases: Iterable[Case]) -> bool:
+    return any(case.check.manifest.alone for case in cases)
+
+
+def replicas_of(setup: Setup) -> int:
+    return setup.parallel.world_size if setup.parallel and not is_pool(setup) else 1
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """When, where and with what output a piece of work ran."""
+
+    started: float = 0.0
+    duration: float = 0.0
+    devices: tuple[str, ...] = ()
+    pids: tuple[int, ...] = ()
+    stdout: str = ""
+    stderr: str = ""
+
+
+class ResultCollector:
+    def __init__(self, report: Callable[[Result], None]) -> None:
+        self._report = report
+        self._host = socket.gethostname()
+        self._earlier: dict[int, list[Verdict]] = {}
+
+    def add(self, setup: Setup, case: Case, verdict: Verdict, attempt: Attempt) -> bool:
+        """Reports the case, unless it is to be tried again, which is when this returns false."""
+        verdict = _apply_known_failure(verdict, case.known_failure)
+        earlier = self._earlier.pop(case.info.order, [])
+        if verdict.status.is_bad and verdict.kind not in _NOT_RETRIED and len(earlier) < setup.retries:
+            self._earlier[case.info.order] = [*earlier, verdict]
+            return False
+        self._report(
+            Result(
+                case.info,
+                verdict,
+                attempt.started,
+                attempt.duration,
+                attempt.devices,
+                attempt.pids,
+                self._host,
+                attempt.stdout,
+                attempt.stderr,
+                tuple(earlier),
+            )
+        )
+        return True
+
+    def add_task(self, task: Task, verdicts: Sequence[Verdict], attempt: Attempt) -> Task | None:
+        """Reports a task's cases, and returns a task of those that are to be tried again."""
+        if len(verdicts) > 1:
+            attempt = dataclasses.replace(attempt, duration=attempt.duration / len(verdicts))
+        pairs = zip(task.cases, verdicts, strict=True)
+        again = tuple(case for case, verdict in pairs if not self.add(task.setup, case, verdict, attempt))
+        return dataclasses.replace(task, cases=again) if again else None
+
+    def skip(self, case: Case, reason: str) -> None:
+        self._report(Result(case.info, Verdict(Status.SKIPPED, reason)))
+
+
+def _apply_known_failure(verdict: Verdict, reason: str | None) -> Verdict:
+    if reason is None:
+        return verdict
+    if verdict.status is Status.FAILED:
+        return dataclasses.replace(
+            verdict,
+            status=Status.SKIPPED,
+            headline=f"Known failure: {reason}",
+            details=(verdict.headline, *verdict.details),
+            kind=KNOWN_FAILURE,
+        )
+    if verdict.status is Status.PASSED:
+        headline = f"The case passed, but is marked as a known failure: {reason}"
+        return Verdict(
+            Status.FAILED, headline, ("If it is fixed, remove `known_failure`.",), "UnexpectedPass"
+        )
+    return verdict
