@@ -7,12 +7,14 @@ import itertools
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from specrunner.core.findings import Finding
 from specrunner.core.modes import RANK_PROCESS_MODES
-from specrunner.core.results import Status, Verdict, failed, passed
+from specrunner.core.results import Status, Verdict, passed, verdict_of
 from specrunner.core.setups import Setup
 from specrunner.runtime.backward import differentiable_outputs, random_gradients
 from specrunner.runtime.errors import BuildError, op_code
@@ -28,6 +30,40 @@ _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
 _SIZE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
 
 Meter = Callable[[Iterable[torch.device]], AbstractContextManager[Reading]]
+
+
+@dataclass(frozen=True)
+class OverBudget(Finding):
+    """A run or a step takes more time or memory than its budget."""
+
+    kind = "OverBudget"
+    what: str
+    costs: Costs
+    exceeded: Mapping[str, float]
+    """The limits, by their keys."""
+
+    def headline(self) -> str:
+        return self._sentence(next(iter(self.exceeded)))
+
+    def details(self) -> Iterator[str]:
+        yield from map(self._sentence, list(self.exceeded)[1:])
+        if len(times := self.costs.seconds) > 1:
+            least, most = (_in_units(pick(times), _TIME_UNITS) for pick in (min, max))
+            yield f"The time is the median of {len(times)} after a warm-up. They took {least} to {most}."
+
+    def _sentence(self, key: str) -> str:
+        costs, limit = self.costs, self.exceeded[key]
+        if key == "memory":
+            used, allowed = (_in_units(size, _SIZE_UNITS) for size in (costs.peak_bytes or 0, limit))
+            return f"{self.what} needs {used} at its peak, over the memory budget of {allowed}."
+        took = _in_units(statistics.median(costs.seconds), _TIME_UNITS)
+        if key == "time":
+            return f"{self.what} takes {took}, over the time budget of {_in_units(limit, _TIME_UNITS)}."
+        other = _in_units(statistics.median(costs.reference_seconds), _TIME_UNITS)
+        return (
+            f"{self.what} takes {_ratio(costs):,.2f} times as long as the reference "
+            f"({took} against {other}), over the `max_ratio` of {limit:g}."
+        )
 
 
 def check(trial: Trial) -> Verdict:
@@ -72,12 +108,12 @@ class Recorder(RankRecorder):
 
 
 class Evaluator(BaseEvaluator):
-    def verdict(self, findings: Sequence[Any]) -> Verdict:
+    def verdict(self, reports: Sequence[Any]) -> Verdict:
         """That of the costliest rank."""
         has_ranks = self.trial.setup.mode in RANK_PROCESS_MODES
         verdicts = [
             judge_costs(self.trial.settings, costs, f"A step on rank {rank}" if has_ranks else "A step")
-            for rank, costs in enumerate(findings)
+            for rank, costs in enumerate(reports)
         ]
         return max(verdicts, key=lambda each: (each.status is Status.FAILED, *each.data["figures"].values()))
 
@@ -92,9 +128,9 @@ def judge_costs(settings: Mapping[str, Any], costs: Costs, what: str = "One run"
         figures["ratio to the reference"] = _ratio(costs)
     if costs.peak_bytes is not None:
         figures["peak memory (MB)"] = costs.peak_bytes / 1e6
-    if not (excesses := list(_excesses(settings, costs, what))):
+    if not (exceeded := _exceeded(settings, costs)):
         return passed(data={"figures": figures})
-    return failed(*excesses, *_spread(costs), kind="OverBudget", data={"figures": figures})
+    return verdict_of(OverBudget(what, costs, exceeded), data={"figures": figures})
 
 
 class _Run:
@@ -130,37 +166,19 @@ class _Run:
         return reading.value
 
 
-def _excesses(settings: Mapping[str, Any], costs: Costs, what: str) -> Iterator[str]:
-    if "time" in settings and (seconds := statistics.median(costs.seconds)) > settings["time"]:
-        took, limit = _in_units(seconds, _TIME_UNITS), _in_units(settings["time"], _TIME_UNITS)
-        yield f"{what} takes {took}, over the time budget of {limit}."
-    if "max_ratio" in settings and (ratio := _ratio(costs)) > settings["max_ratio"]:
-        own, other = (
-            _in_units(statistics.median(times), _TIME_UNITS)
-            for times in (costs.seconds, costs.reference_seconds)
-        )
-        yield (
-            f"{what} takes {ratio:,.2f} times as long as the reference ({own} against {other}), "
-            f"over the `max_ratio` of {settings['max_ratio']:g}."
-        )
-    if "memory" in settings:
-        assert costs.peak_bytes is not None
-        if costs.peak_bytes > settings["memory"]:
-            used, limit = _in_units(costs.peak_bytes, _SIZE_UNITS), _in_units(settings["memory"], _SIZE_UNITS)
-            yield f"{what} needs {used} at its peak, over the memory budget of {limit}."
+def _exceeded(settings: Mapping[str, Any], costs: Costs) -> dict[str, float]:
+    measured = {
+        "time": statistics.median(costs.seconds or [0]),
+        "max_ratio": _ratio(costs) if costs.reference_seconds else 0,
+        "memory": costs.peak_bytes or 0,
+    }
+    return {key: settings[key] for key, cost in measured.items() if key in settings and cost > settings[key]}
 
 
 def _ratio(costs: Costs) -> float:
     """Taken round by round, so that a slow spell of the machine falls on both sides of it."""
     pairs = zip(costs.seconds, costs.reference_seconds, strict=True)
     return statistics.median(own / max(other, 1e-9) for own, other in pairs)
-
-
-def _spread(costs: Costs) -> list[str]:
-    if len(costs.seconds) < 2:
-        return []
-    least, most = (_in_units(pick(costs.seconds), _TIME_UNITS) for pick in (min, max))
-    return [f"The time is the median of {len(costs.seconds)} after a warm-up. They took {least} to {most}."]
 
 
 def _in_units(amount: float, units: tuple[tuple[float, str], ...]) -> str:
@@ -197,7 +215,7 @@ class MeteredSteps:
     def seconds(self) -> float:
         return self.metered(stopwatch)
 
-    def metered(self, meter: Callable[[Iterable[torch.device]], AbstractContextManager[Reading]]) -> float:
+    def metered(self, meter: Meter) -> float:
         training, number = self._training, next(self._numbers)
         training.forget_gradients()
         training.output = None

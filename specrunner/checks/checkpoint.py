@@ -6,16 +6,19 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from specrunner.core.results import Verdict, failed
+from specrunner.core.findings import Finding
+from specrunner.core.results import Verdict, verdict_of
 from specrunner.core.setups import Train
 from specrunner.core.wording import listed
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, OpRaised, Stopped
 from specrunner.runtime.subject import Subject
+from specrunner.runtime.torch_internals import non_persistent_buffers
 from specrunner.runtime.trial import Trial
 from specrunner.training import checkpoints
 from specrunner.training.checkpoints import ReductionOrder
@@ -24,7 +27,7 @@ from specrunner.training.loop import Training
 from specrunner.training.rank import Rank, RankRecorder, state_of
 from specrunner.training.records import Kind, Named
 
-_SUBJECTS: dict[Kind, str] = {
+_PHRASES: dict[Kind, str] = {
     "parameters": "the parameter {}",
     "buffers": "the buffer {}",
     "optimizer": "the optimizer's {}",
@@ -32,6 +35,17 @@ _SUBJECTS: dict[Kind, str] = {
 _ADVICE = (
     "State that training depends on must be a parameter, a persistent buffer, or come from `get_extra_state`."
 )
+
+
+@dataclass(frozen=True)
+class SavedTwice(Finding):
+    """The state dict has one tensor under more names than the module has for it."""
+
+    kind = "Mismatch"
+    names: list[str]
+
+    def headline(self) -> str:
+        return f"The state dict holds the same tensor more than once: as {listed(self.names)}."
 
 
 class Recorder(RankRecorder):
@@ -101,8 +115,7 @@ class Recorder(RankRecorder):
 
     def _require_complete(self, restored: Subject) -> None:
         if self._doubled:
-            headline = f"The state dict holds the same tensor more than once: as {listed(self._doubled)}."
-            raise Stopped(failed(headline, kind="Mismatch"))
+            raise Stopped(verdict_of(SavedTwice(self._doubled)))
         found = comparison(self.trial, "its value when it was saved", 0, nan_equals_nan=True)
         state: dict[Kind, Named] = {"parameters": restored.parameters(), "buffers": _persistent(restored)}
         self._add(found, state, self._states[self._midway], "After loading the checkpoint,")
@@ -115,7 +128,7 @@ class Recorder(RankRecorder):
     ) -> None:
         for kind, tensors in state.items():
             for name in expected[kind] | tensors:
-                found.add(name, tensors.get(name), expected[kind].get(name), f"{opening} {_SUBJECTS[kind]}")
+                found.add(name, tensors.get(name), expected[kind].get(name), f"{opening} {_PHRASES[kind]}")
 
 
 def _loss(training: Training) -> float:
@@ -127,17 +140,12 @@ def _loss(training: Training) -> float:
 def _persistent_state(training: Training) -> dict[Kind, Named]:
     state = state_of(training, frozenset({"parameters", "optimizer"}))
     state["buffers"] = _persistent(training.subject)
-    return {kind: state[kind] for kind in _SUBJECTS}
+    return {kind: state[kind] for kind in _PHRASES}
 
 
 def _persistent(subject: Subject) -> Named:
     """The buffers less the caches, which show in the loss if they matter."""
-    caches = {
-        id(layer._buffers.get(name))
-        for module in subject.modules().values()
-        for layer in module.modules()
-        for name in layer._non_persistent_buffers_set
-    }
+    caches = {id(each) for module in subject.modules().values() for each in non_persistent_buffers(module)}
     return {name: buffer.detach() for name, buffer in subject.buffers().items() if id(buffer) not in caches}
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ import torch
 from torch import Tensor
 
 from specrunner.core.checks import Check
-from specrunner.core.results import Status, Verdict, failed, passed
+from specrunner.core.findings import Finding, NotFinite
+from specrunner.core.results import Status, Verdict, passed, verdict_of
+from specrunner.core.setups import Setup
 from specrunner.core.tolerances import Bounds
 from specrunner.core.values import Computed, Dict, Filled, Value, Written
 from specrunner.core.wording import suggestion
 from specrunner.runtime.backward import differentiable_outputs, send_back
-from specrunner.runtime.comparison import Comparison, bounds_for
+from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, op_code
 from specrunner.runtime.inputs import Values, spells_nan
 from specrunner.runtime.nested import children, leaves, map_tensors, tensors_in
@@ -26,6 +29,45 @@ from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, first_of, is_inexact, name_of, not_finite, widened
 from specrunner.runtime.trial import Trial
 from specrunner.training.rank import Rank, RankRecorder
+
+
+@dataclass(frozen=True)
+class NotAsStated(Finding):
+    """A value has another shape or dtype than the stated one."""
+
+    kind = "Mismatch"
+    name: str
+    found: str
+    stated: str
+
+    def headline(self) -> str:
+        return f"`{self.name}` {self.found}, not {self.stated}."
+
+
+@dataclass(frozen=True)
+class AllFinite(Finding):
+    """`finite: false` was stated for a value that is finite."""
+
+    kind = "Mismatch"
+    name: str
+
+    def headline(self) -> str:
+        return f"Every entry of `{self.name}` is finite, but `finite: false` wants one that is not."
+
+
+@dataclass(frozen=True)
+class OutOfRange(Finding):
+    """Some entries are below `min` or above `max`."""
+
+    kind = "Mismatch"
+    name: str
+    key: str
+    limit: float
+    where: str
+
+    def headline(self) -> str:
+        bound = "at most" if self.key == "max" else "at least"
+        return f"`{self.name}` should be {bound} {self.limit:g}, and is not in {self.where}."
 
 
 class Gradients:
@@ -70,7 +112,7 @@ def check(trial: Trial) -> Verdict:
     if _mentions("grad", trial.settings):
         results["grad"] = Gradients(subject.arguments.named, _gradients_of_sum(subject, output))
     named = subject.arguments.named
-    verdict = judge_expectations(trial.check, subject.values, named | results, before | results)
+    verdict = _test_statements(trial.check, subject.values, named | results, before | results)
     hidden = (
         f"In `expect`, `{name}` is not your value of that name, but what the case produced. Rename the value."
         for name in results
@@ -98,7 +140,7 @@ class Recorder(RankRecorder):
             gradients = {name: each.grad for name, each in tensors.items() if each.requires_grad}
             results["grad"] = Gradients(last.drawn.named, gradients)
             after, before = (known | each.named | results for each in (training.arguments, last.drawn))
-            return judge_expectations(self.trial.check, subject.values, after, before)
+            return _test_statements(self.trial.check, subject.values, after, before)
 
 
 def _mentions(word: str, settings: Mapping[str, Any]) -> bool:
@@ -115,7 +157,7 @@ def _gradients_of_sum(subject: Subject, output: Any) -> dict[str, Tensor | None]
     return send_back(subject, outputs, {name: torch.ones_like(tensor) for name, tensor in outputs.items()})
 
 
-def judge_expectations(
+def _test_statements(
     check: Check, values: Values, scope: Mapping[str, Any], equals_scope: Mapping[str, Any]
 ) -> Verdict:
     """Tests each statement. `of` is worked out in `scope`, and formulas under `equals` in `equals_scope`."""
@@ -124,16 +166,16 @@ def judge_expectations(
     actual = values.evaluate(formula, scope) if formula else scope["output"]
     for key, statement in _STATEMENTS.items():
         if key in check.settings and (problem := statement(name, actual, check.settings[key])):
-            return failed(problem, kind="Mismatch")
+            return verdict_of(problem, kind="Mismatch")
     for key in ("min", "max"):
-        if key in check.settings and (problem := _outside(name, actual, key, check, values.setup.dtype)):
-            return failed(problem, kind="Mismatch")
+        if key in check.settings and (problem := _outside(name, actual, key, check, values.setup)):
+            return verdict_of(problem)
     if "equals" in check.settings:
         return _equals(name, actual, check, values, equals_scope)
     return passed()
 
 
-def _shape(name: str, actual: Any, shape: tuple[int, ...]) -> str | None:
+def _shape(name: str, actual: Any, shape: tuple[int, ...]) -> Finding | None:
     if children(actual, name) is not None:
         first = next(leaves(actual, name), (name, None))[0]
         raise BuildError(
@@ -141,49 +183,50 @@ def _shape(name: str, actual: Any, shape: tuple[int, ...]) -> str | None:
         )
     found = getattr(actual, "shape", () if as_entries(actual) is not None else None)
     if found is None:
-        return f"`{name}` is {actual!r:.60}, not a tensor of shape {list(shape)}."
-    return None if tuple(found) == tuple(shape) else f"`{name}` has shape {list(found)}, not {list(shape)}."
-
-
-def _dtype(name: str, actual: Any, dtype: str) -> str | None:
-    found = {part: str(leaf.dtype) for part, leaf in leaves(actual, name) if hasattr(leaf, "dtype")}
-    for part, own in found.items():
-        if own.removeprefix("torch.") != dtype:
-            return f"`{part}` has dtype {own.removeprefix('torch.')}, not {dtype}."
-    return None if found else f"`{name}` is {actual!r:.60}, not a tensor of dtype {dtype}."
-
-
-def _finite(name: str, actual: Any, finite: bool) -> str | None:
-    for part, tensor in _numbers(name, actual).items():
-        if where := not_finite(part, tensor):
-            return f"`{part}` is not finite in {where}." if finite else None
+        return NotAsStated(name, f"is {actual!r:.60}", f"a tensor of shape {list(shape)}")
     return (
-        None if finite else f"Every entry of `{name}` is finite, but `finite: false` wants one that is not."
+        None
+        if tuple(found) == tuple(shape)
+        else NotAsStated(name, f"has shape {list(found)}", str(list(shape)))
     )
 
 
-_STATEMENTS: dict[str, Callable[[str, Any, Any], str | None]] = {
+def _dtype(name: str, actual: Any, dtype: str) -> Finding | None:
+    found = {part: str(leaf.dtype) for part, leaf in leaves(actual, name) if hasattr(leaf, "dtype")}
+    for part, own in found.items():
+        if own.removeprefix("torch.") != dtype:
+            return NotAsStated(part, f"has dtype {own.removeprefix('torch.')}", dtype)
+    return None if found else NotAsStated(name, f"is {actual!r:.60}", f"a tensor of dtype {dtype}")
+
+
+def _finite(name: str, actual: Any, finite: bool) -> Finding | None:
+    for part, tensor in _numbers(name, actual).items():
+        if where := not_finite(part, tensor):
+            return NotFinite(f"`{part}`", where) if finite else None
+    return None if finite else AllFinite(name)
+
+
+_STATEMENTS: dict[str, Callable[[str, Any, Any], Finding | None]] = {
     "shape": _shape,
     "dtype": _dtype,
     "finite": _finite,
 }
 
 
-def _outside(name: str, actual: Any, key: str, check: Check, case_dtype: str) -> str | None:
+def _outside(name: str, actual: Any, key: str, check: Check, setup: Setup) -> Finding | None:
     limit, sign = check.settings[key], 1 if key == "max" else -1
     for part, tensor in _numbers(name, actual).items():
         if tensor.is_complex():
             raise BuildError(f"`{part}` is complex, so it has no `{key}`. Try `of: {part}.abs()`.")
         # A bound is exact unless a tolerance is written, but 0.1 in float32 is the number nearest to 0.1.
-        written = check.tolerance(name_of(tensor.dtype), case_dtype)
+        written = check.bounds(setup, name_of(tensor.dtype)).written
         nearest = torch.tensor(limit, dtype=tensor.dtype).item() if tensor.is_floating_point() else limit
         if nearest == 0 or math.isinf(nearest):
             nearest = limit
         slack = (written.atol or 0) + (written.rtol * abs(limit) if written.rtol else 0)
         inside = sign * widened(tensor) <= max(sign * limit, sign * nearest) + slack
         if not bool(inside.all()):
-            bound = "at most" if key == "max" else "at least"
-            return f"`{part}` should be {bound} {limit:g}, and is not in {first_of(part, tensor, ~inside)}."
+            return OutOfRange(part, key, limit, first_of(part, tensor, ~inside))
     return None
 
 
@@ -205,7 +248,7 @@ def _equals(name: str, actual: Any, check: Check, values: Values, scope: Mapping
     def bounds(actual_dtype: torch.dtype, expected_dtype: torch.dtype) -> Bounds:
         # Whole numbers are exact, whatever dtype the expected value was written in.
         dtypes = (actual_dtype, expected_dtype) if is_inexact(actual_dtype) else (actual_dtype,)
-        return bounds_for(check, values.setup.dtype, *dtypes, *behind_floats * is_inexact(actual_dtype))
+        return check.bounds(values.setup, *map(name_of, (*dtypes, *behind_floats * is_inexact(actual_dtype))))
 
     expected = _expected(described, values, scope)
     comparison = Comparison(bounds, nan_equals_nan=spells_nan(described))

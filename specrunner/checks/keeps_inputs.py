@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
+from specrunner.core.mismatches import GoneOrNew, Part
 from specrunner.core.results import Verdict
 from specrunner.runtime.backward import differentiable_outputs, frozen, random_gradients, send_back
-from specrunner.runtime.comparison import Comparison, written_bounds
+from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.nested import leaves
+from specrunner.runtime.torch_internals import version_of
 from specrunner.runtime.trial import Trial
 
 
@@ -21,9 +22,8 @@ def check(trial: Trial) -> Verdict:
     arguments = subject.arguments.copies()
     if not (tensors := arguments.tensors()):
         raise BuildError("`keeps_inputs` has nothing to watch: the op is given no tensor.")
-    bounds = functools.partial(written_bounds, trial.check, trial.setup.dtype)
-    comparison = Comparison(bounds, "its earlier value", nan_equals_nan=True)
-    before, versions = _contents(arguments.named), {name: t._version for name, t in tensors.items()}
+    comparison = Comparison(trial.bounds, "its earlier value", nan_equals_nan=True)
+    before, versions = _contents(arguments.named), {name: version_of(t) for name, t in tensors.items()}
 
     output = subject.forward(arguments)
     _compare(comparison, _contents(arguments.named), before, "The forward changed its input {}, which")
@@ -41,7 +41,7 @@ def check(trial: Trial) -> Verdict:
         notes=[
             f"The op writes to `{name}` in place, though these numbers came out unchanged."
             for name, tensor in tensors.items()
-            if tensor._version != versions[name]
+            if version_of(tensor) != versions[name]
         ]
     )
 
@@ -57,10 +57,10 @@ def _contents(named: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _compare(
-    comparison: Comparison, now: Mapping[str, Any], before: Mapping[str, Any], subject: str, prefix: str = ""
+    comparison: Comparison, now: Mapping[str, Any], before: Mapping[str, Any], phrase: str, prefix: str = ""
 ) -> None:
     for name in {**before, **now}:
         if name in before and name in now:
-            comparison.add(name, now[name], before[name], subject, prefix)
+            comparison.add(name, now[name], before[name], phrase, prefix)
         else:
-            comparison.differ(name, subject, "is gone" if name in before else "is new")
+            comparison.mismatches.append(GoneOrNew(Part(name, phrase), comparison.other, name in before))

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from specrunner.core.results import Verdict, failed, passed
-from specrunner.runtime.comparison import written_bounds
-from specrunner.runtime.tensors import dtype_named, is_inexact
+from specrunner.core.findings import Finding
+from specrunner.core.results import Verdict, passed, verdict_of
+from specrunner.core.wording import counted
 from specrunner.training.evaluation import BaseEvaluator
 from specrunner.training.rank import Rank, RankRecorder
-
-_ROUNDINGS = 2
 
 
 class Recorder(RankRecorder):
@@ -36,30 +33,38 @@ class Recorder(RankRecorder):
 
 
 class Evaluator(BaseEvaluator):
-    def verdict(self, findings: Sequence[Any]) -> Verdict:
-        losses = [sum(ranks) / len(ranks) for ranks in zip(*findings, strict=True)]
-        first, last, steps = losses[0], losses[-1], len(losses) - 1
-        over = f"over {steps} step{'s' * (steps > 1)} on one batch"
+    """Compares the last loss with the first."""
+
+    def verdict(self, reports: Sequence[Any]) -> Verdict:
+        losses = [sum(ranks) / len(ranks) for ranks in zip(*reports, strict=True)]
+        first, last = losses[0], losses[-1]
         figures = {"first loss": first, "last loss": last}
         data = {"figures": {label: value for label, value in figures.items() if math.isfinite(value)}}
-        if math.isfinite(first - last) and first - last > self._margin(first):
-            return passed(f"The loss fell from {first:.6g} to {last:.6g} {over}.", data=data)
-        if not last <= first or math.isinf(last):
-            advice = "Lower the learning rate. If no rate helps, look at the gradient with `gradcheck`."
-        else:
-            advice = "The parameters hardly move: look at the learning rate, and at what the loss depends on."
-        course = ", ".join(f"{loss:.4g}" for loss in losses[:12]) + ", ..." * (len(losses) > 12)
-        return failed(
-            f"The loss went from {first:.6g} to {last:.6g} {over}.",
-            f"Step by step: {course}.",
-            advice,
-            kind="NotLearning",
-            data=data,
-        )
+        # A fall within rounding, or within a written tolerance, is none.
+        bounds = self.trial.check.bounds(self.trial.setup, self.trial.setup.dtype)
+        if math.isfinite(first - last) and first - last > bounds.atol + bounds.rtol * abs(first):
+            return passed(f"The loss fell {_course(losses)}.", data=data)
+        return verdict_of(NotLearning(losses), data=data)
 
-    def _margin(self, loss: float) -> float:
-        """A fall within rounding, or within a written tolerance, is none."""
-        name = self.trial.setup.dtype
-        dtype = dtype_named(name) if is_inexact(dtype_named(name)) else torch.float32
-        written = written_bounds(self.trial.check, name, dtype)
-        return written.atol + max(written.rtol, _ROUNDINGS * torch.finfo(dtype).eps) * abs(loss)
+
+@dataclass(frozen=True)
+class NotLearning(Finding):
+    """The last loss is not below the first."""
+
+    kind = "NotLearning"
+    losses: list[float]
+
+    def headline(self) -> str:
+        return f"The loss went {_course(self.losses)}."
+
+    def details(self) -> Iterator[str]:
+        shown = ", ".join(f"{loss:.4g}" for loss in self.losses[:12]) + ", ..." * (len(self.losses) > 12)
+        yield f"Step by step: {shown}."
+        if not self.losses[-1] <= self.losses[0] or math.isinf(self.losses[-1]):
+            yield "Lower the learning rate. If no rate helps, look at the gradient with `gradcheck`."
+        else:
+            yield "The parameters hardly move: look at the learning rate, and at what the loss depends on."
+
+
+def _course(losses: Sequence[float]) -> str:
+    return f"from {losses[0]:.6g} to {losses[-1]:.6g} over {counted(len(losses) - 1, 'step')} on one batch"

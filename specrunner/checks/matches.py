@@ -13,10 +13,11 @@ from torch import Tensor
 
 from specrunner.core.results import Verdict, skipped
 from specrunner.core.setups import Setup
-from specrunner.core.tolerances import Bounds
+from specrunner.core.tolerances import least_precise
 from specrunner.core.values import Formula
 from specrunner.runtime.backward import Observation, compare_gradients, has_written_nan, observe
-from specrunner.runtime.comparison import Comparison, bounds_for, least_precise
+from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.compiling import compiled_forward, fresh_compiler
 from specrunner.runtime.errors import BuildError, OpRaised
 from specrunner.runtime.inputs import is_present
 from specrunner.runtime.nested import tensors_in
@@ -65,15 +66,14 @@ def check(trial: Trial) -> Verdict:
         reference.arguments = rearranged(reference.arguments, settings["layout"])
 
     backward = settings.get("gradients", True) and not settings.get("numpy")
-    coarsest = least_precise(dtype_named(trial.setup.dtype), dtype_named(setup.dtype))
+    coarsest = dtype_named(least_precise(trial.setup.dtype, setup.dtype))
     actual = observe(
         subject, subject.forward(), backward=backward, adapt=functools.partial(_rounded, coarsest)
     )
     with _blame(settings):
         expected = _observe_reference(reference, settings, backward, coarsest)
 
-    bounds = functools.partial(_bounds, trial, coarsest)
-    comparison = Comparison(bounds, "the reference", nan_equals_nan=has_written_nan(subject))
+    comparison = Comparison(trial.bounds, "the reference", nan_equals_nan=has_written_nan(subject))
     comparison.add("output", actual.output, expected.output)
     if _shapes(actual.output) == _shapes(expected.output):
         gradients = _comparable_gradients(subject, actual, reference, expected, shared)
@@ -149,9 +149,6 @@ def _observe_reference(
         return observe(reference, reference.forward(arrays), backward=False)
     if "compile" not in settings:
         return observe(reference, reference.forward(), backward=backward, adapt=adapt)
-    # Importing the compiler takes seconds.
-    from specrunner.runtime.compiling import compiled_forward, fresh_compiler
-
     with fresh_compiler():
         output = compiled_forward(reference, settings["compile"])
         return observe(reference, output, backward=backward, adapt=adapt)
@@ -167,14 +164,6 @@ def _rounded(coarsest: torch.dtype, gradient: Tensor) -> Tensor:
     if gradient.is_floating_point() and coarsest.is_floating_point:
         return gradient.to(coarsest).to(gradient.dtype)
     return gradient
-
-
-def _bounds(trial: Trial, coarsest: torch.dtype, *dtypes: torch.dtype) -> Bounds:
-    """A result is no more precise than the arithmetic behind it, whatever dtype it comes in."""
-    if any(map(is_inexact, dtypes)):
-        autocast = trial.setup.settings.autocast
-        dtypes += (coarsest, dtype_named(autocast)) if autocast else (coarsest,)
-    return bounds_for(trial.check, trial.setup.dtype, *dtypes)
 
 
 def _shapes(output: Any) -> dict[str, object]:

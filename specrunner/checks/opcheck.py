@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._library.custom_ops import CustomOpDef
-from torch._ops import OpOverload, OpOverloadPacket
 
-from specrunner.core.results import Verdict, failed, passed
-from specrunner.core.tolerances import Tolerance
-from specrunner.runtime.comparison import bounds_for
+from specrunner.core.findings import Finding
+from specrunner.core.results import Verdict, passed, verdict_of
+from specrunner.core.tolerances import UNWRITTEN
 from specrunner.runtime.errors import BuildError, describe, is_out_of_memory, op_code
 from specrunner.runtime.nested import map_tensors
 from specrunner.runtime.subject import Subject
-from specrunner.runtime.tensors import dtype_named
+from specrunner.runtime.torch_internals import Overload, overloads_of, schema_of
 from specrunner.runtime.trial import Trial
 
 _FAULTS = {
@@ -24,6 +24,23 @@ _FAULTS = {
     "test_aot_dispatch_dynamic": "results cannot be traced for `torch.compile`, or change with it",
 }
 _LONGEST_MESSAGE = 1500
+
+
+@dataclass(frozen=True)
+class BadRegistration(Finding):
+    """What each of opcheck's tests raised."""
+
+    kind = "BadRegistration"
+    errors: Mapping[str, Exception]
+
+    def headline(self) -> str:
+        test, error = next(iter(self.errors.items()))
+        return f"The operator's {_FAULTS.get(test, f'{test} fails')}: {describe(error)}"
+
+    def details(self) -> Iterator[str]:
+        yield from (f"{name}: {str(each).strip()[:_LONGEST_MESSAGE]}" for name, each in self.errors.items())
+        if any("autograd" in str(each) for each in self.errors.values()):
+            yield "If the operator is not meant to have a gradient, give its inputs `requires_grad: false`."
 
 
 def check(trial: Trial) -> Verdict:
@@ -41,36 +58,25 @@ def check(trial: Trial) -> Verdict:
         return passed()
     for error in filter(is_out_of_memory, errors.values()):
         raise error
-    test, error = next(iter(errors.items()))
-    details = [f"{name}: {str(each).strip()[:_LONGEST_MESSAGE]}" for name, each in errors.items()]
-    if any("autograd" in str(each) for each in errors.values()):
-        details.append(
-            "If the operator is not meant to have a gradient, give its inputs `requires_grad: false`."
-        )
-    fault = _FAULTS.get(test, f"{test} fails")
-    return failed(f"The operator's {fault}: {describe(error)}", *details, kind="BadRegistration")
+    return verdict_of(BadRegistration(errors))
 
 
-def _operator(subject: Subject) -> OpOverload[..., Any]:
-    op = subject.model
-    if isinstance(op, CustomOpDef):
-        op = op._opoverload
-    if isinstance(op, OpOverloadPacket):
-        if len(overloads := op.overloads()) > 1:
-            choices = ", ".join(f"`torch.ops.{op}.{name}`" for name in overloads[:8])
-            raise BuildError(f"`opcheck` needs one overload of `{op}`. Write one of {choices}.")
-        op = getattr(op, overloads[0])
-    if not isinstance(op, OpOverload) or subject.setup.call:
+def _operator(subject: Subject) -> Overload:
+    overloads = overloads_of(subject.model)
+    if len(overloads) > 1:
+        choices = ", ".join(f"`torch.ops.{overload}`" for overload in overloads[:8])
+        raise BuildError(f"`opcheck` needs one overload of `{subject.model}`. Write one of {choices}.")
+    if not overloads or subject.setup.call:
         raise BuildError(
             "`opcheck` needs a registered operator, with no formula or `call` around it.",
             "Name a function under `@torch.library.custom_op`, or one such as `torch.ops.aten.sin.default`.",
         )
-    return op
+    return overloads[0]
 
 
-def _arguments(subject: Subject, operator: OpOverload[..., Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _arguments(subject: Subject, operator: Overload) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """opcheck makes leaves of the arguments, and autograd lets no op write to a leaf that has a gradient."""
-    parameters = operator._schema.arguments
+    parameters = schema_of(operator).arguments
     written = {each.name for each in parameters if each.alias_info and each.alias_info.is_write}
 
     def passed_as(name: str | None, value: Any) -> Any:
@@ -82,9 +88,8 @@ def _arguments(subject: Subject, operator: OpOverload[..., Any]) -> tuple[tuple[
 
 
 def _tolerance(trial: Trial) -> dict[str, Any]:
-    dtype = trial.setup.dtype
-    if trial.check.tolerance(dtype) == Tolerance():
+    bounds = trial.check.bounds(trial.setup, trial.setup.dtype)
+    if bounds.written == UNWRITTEN:
         return {}
-    bounds = bounds_for(trial.check, dtype, dtype_named(dtype))
     # opcheck falls back on its defaults when either bound is zero.
     return {"rtol": bounds.rtol or 1e-300, "atol": bounds.atol or 1e-300}

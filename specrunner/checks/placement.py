@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from specrunner.core.results import Verdict, failed, passed, skipped
+from specrunner.core.findings import Finding
+from specrunner.core.results import Verdict, passed, skipped, verdict_of
 from specrunner.core.wording import listed
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.trial import Trial
@@ -20,8 +22,25 @@ from specrunner.training.rank import Rank, RankRecorder
 
 Strays = dict[str, str]
 """The device of each tensor that is on the wrong one."""
-Finding = tuple[str, str, Strays]
-"""A replica's host, its device and its strays."""
+Placement = tuple[str, str, Strays]
+"""A replica's host, its device, and its tensors that are elsewhere."""
+
+
+@dataclass(frozen=True)
+class WrongDevice(Finding):
+    """A replica has tensors on another device than its own."""
+
+    kind = "WrongDevice"
+    replica: int
+    device: str
+    strays: Strays
+
+    def headline(self) -> str:
+        elsewhere = next(iter(self.strays.values()))
+        return f"Replica {self.replica} is on {self.device}, but has {listed(self.strays)} on {elsewhere}."
+
+    def details(self) -> Iterable[str]:
+        return ("Only parameters and buffers follow a module to its device: register it as a buffer.",)
 
 
 class Recorder(RankRecorder):
@@ -29,7 +48,7 @@ class Recorder(RankRecorder):
         super().__init__(trial)
         self.shares_training = trial.device.type != "cpu"
 
-    def report(self, rank: Rank) -> list[Finding]:
+    def report(self, rank: Rank) -> list[Placement]:
         if not self.shares_training:
             return [("", "cpu", {})]
         if not isinstance(rank.shared.subject.model, nn.Module):
@@ -39,19 +58,14 @@ class Recorder(RankRecorder):
 
 
 class Evaluator(BaseEvaluator):
-    def verdict(self, findings: Sequence[Any]) -> Verdict:
-        replicas: list[Finding] = list(itertools.chain(*findings))
+    def verdict(self, reports: Sequence[Any]) -> Verdict:
+        replicas: list[Placement] = list(itertools.chain(*reports))
         places = {(host, device) for host, device, _ in replicas}
         if self.trial.device.type == "cpu" or len(places) == 1 < len(replicas):
             return skipped(f"The replicas share {replicas[0][1]}, so no tensor can be on another's device.")
         for number, (_, device, found) in enumerate(replicas):
             if found:
-                elsewhere = next(iter(found.values()))
-                return failed(
-                    f"Replica {number} is on {device}, but has {listed(found)} on {elsewhere}.",
-                    "Only parameters and buffers follow a module to its device: register it as a buffer.",
-                    kind="WrongDevice",
-                )
+                return verdict_of(WrongDevice(number, device, found))
         return passed()
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from specrunner.core.findings import Raised
-from specrunner.core.results import Status, Verdict, failed, passed
+from specrunner.core.findings import Finding, Raised
+from specrunner.core.results import Status, Verdict, passed, verdict_of
 from specrunner.core.training import Failure
 from specrunner.core.wording import suggestion
 from specrunner.runtime.backward import random_backward
@@ -23,6 +25,34 @@ from specrunner.runtime.trial import Trial
 from specrunner.training.evaluation import BaseEvaluator
 
 
+@dataclass(frozen=True)
+class NothingRaised(Finding):
+    """The op finished."""
+
+    kind = "NothingRaised"
+    settings: Mapping[str, Any]
+
+    def headline(self) -> str:
+        return f"Expected {expectation(self.settings)}, but nothing was raised."
+
+
+@dataclass(frozen=True)
+class WrongException(Finding):
+    """The op raised another exception than the stated one."""
+
+    kind = "WrongException"
+    settings: Mapping[str, Any]
+    raised: Raised
+
+    def headline(self) -> str:
+        return (
+            f"Expected {expectation(self.settings)}, but the {self.raised.stage} raised {self.raised.error}"
+        )
+
+    def details(self) -> Iterable[str]:
+        return self.raised.stack
+
+
 def check(trial: Trial) -> Verdict:
     try:
         subject = trial.subject()
@@ -36,15 +66,14 @@ def check(trial: Trial) -> Verdict:
             found = Raised(raised.stage, describe(error))
             return passed(found.headline(), finding=found)
         _refuse_misspelt_type(trial.settings)
-        headline = f"Expected {expectation(trial.settings)}, but the {raised.stage} raised {describe(error)}"
-        return failed(headline, *stack(error), kind="WrongException")
+        return verdict_of(WrongException(trial.settings, Raised(raised.stage, describe(error), stack(error))))
     _refuse_misspelt_type(trial.settings)
-    return _nothing_raised(trial.settings)
+    return verdict_of(NothingRaised(trial.settings))
 
 
 class Evaluator(BaseEvaluator):
-    def verdict(self, findings: Sequence[Any]) -> Verdict:
-        return _nothing_raised(self.trial.settings)
+    def verdict(self, reports: Sequence[Any]) -> Verdict:
+        return verdict_of(NothingRaised(self.trial.settings))
 
     def verdict_on(self, failure: Failure) -> Verdict:
         settings, verdict = self.trial.settings, failure.verdict
@@ -53,11 +82,7 @@ class Evaluator(BaseEvaluator):
         if not failure.type_names or verdict.status is not Status.FAILED:
             return verdict
         headline = f"Expected {expectation(settings)}. {verdict.headline}"
-        return failed(headline, *verdict.details, kind="WrongException")
-
-
-def _nothing_raised(settings: Mapping[str, Any]) -> Verdict:
-    return failed(f"Expected {expectation(settings)}, but nothing was raised.", kind="NothingRaised")
+        return dataclasses.replace(verdict, headline=headline, kind=WrongException.kind, finding=None)
 
 
 def _is_about_memory(settings: Mapping[str, Any]) -> bool:

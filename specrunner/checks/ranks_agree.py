@@ -5,24 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
-from specrunner.core.results import Verdict, failed, passed
-from specrunner.core.tolerances import Bounds
-from specrunner.runtime.comparison import Comparison, least_precise, written_bounds
-from specrunner.runtime.tensors import is_inexact, not_finite
+from specrunner.core.findings import NotFinite
+from specrunner.core.results import Verdict, passed, verdict_of
+from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.tensors import not_finite
 from specrunner.runtime.trial import Trial
 from specrunner.training.evaluation import BaseEvaluator
 from specrunner.training.modes import mode_named
 from specrunner.training.rank import RankRecorder, on_rank, placed
 from specrunner.training.records import Kind, Step
 
-_SUBJECTS: dict[Kind, str] = {
+_PHRASES: dict[Kind, str] = {
     "parameters": "The parameter {}",
     "optimizer": "The optimizer's {}",
     "buffers": "The buffer {}",
 }
-_ROUNDINGS = 4
 _STATE_FROM_A_SLICE = (
     "State that is computed from one rank's slice must be reduced over the ranks, or broadcast."
 )
@@ -41,10 +38,10 @@ class Evaluator(BaseEvaluator):
         if self._verdict is None and ranks[0].synchronised:
             self._verdict = self._divergence(ranks[0]) or self._disagreement(ranks)
 
-    def verdict(self, findings: Sequence[Any]) -> Verdict:
+    def verdict(self, reports: Sequence[Any]) -> Verdict:
         mode = mode_named(self.trial.setup.mode)
         notes = {
-            "There is only one rank.": len(findings) == 1,
+            "There is only one rank.": len(reports) == 1,
             "Each rank's optimizer has state of its own in this mode, which was left out.": mode.local_steps,
             "Each shard lives on one rank, so only what is not sharded could differ.": mode.sharded,
         }
@@ -53,8 +50,8 @@ class Evaluator(BaseEvaluator):
     def _divergence(self, step: Step) -> Verdict | None:
         for name, parameter in step.state["parameters"].items():
             if bool(parameter.isnan().any()):
-                headline = f"The parameter `{name}` is not finite in {not_finite(name, parameter)}."
-                verdict = failed(headline, "NaN agrees with nothing.", kind="NotFinite")
+                finding = NotFinite(f"The parameter `{name}`", str(not_finite(name, parameter)))
+                verdict = verdict_of(finding, "NaN agrees with nothing.")
                 return placed(verdict, on_rank(self.trial, 0, step.number))
         return None
 
@@ -62,23 +59,13 @@ class Evaluator(BaseEvaluator):
         for kind in _kinds(self.trial):
             first = ranks[0].state[kind]
             for rank, step in enumerate(ranks):
-                found = Comparison(self._bounds, "rank 0's", nan_equals_nan=True)
+                found = Comparison(self.trial.bounds, "rank 0's", nan_equals_nan=True)
                 for name in first | step.state[kind]:
                     if (own := step.state[kind].get(name)) is not first.get(name):
-                        found.add(name, own, first.get(name), _SUBJECTS[kind])
+                        found.add(name, own, first.get(name), _PHRASES[kind])
                 if found.mismatches:
                     return placed(found.verdict(_STATE_FROM_A_SLICE), on_rank(self.trial, rank, step.number))
         return None
-
-    def _bounds(self, *dtypes: torch.dtype) -> Bounds:
-        """Ranks do the same sums, so they owe each other more than a single run does: a drift only grows."""
-        written, dtype = (
-            written_bounds(self.trial.check, self.trial.setup.dtype, *dtypes),
-            least_precise(*dtypes),
-        )
-        if written != Bounds() or not is_inexact(dtype):
-            return written
-        return Bounds(_ROUNDINGS * torch.finfo(dtype).eps, 0.0)
 
 
 def _kinds(trial: Trial) -> list[Kind]:
@@ -87,4 +74,4 @@ def _kinds(trial: Trial) -> list[Kind]:
         "optimizer": not mode_named(trial.setup.mode).local_steps,
         "buffers": trial.settings.get("buffers", False),
     }
-    return [kind for kind in _SUBJECTS if wanted[kind]]
+    return [kind for kind in _PHRASES if wanted[kind]]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import random
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 
 from specrunner.core.results import Verdict
 from specrunner.runtime.backward import Observation, compare_gradients, frozen, has_written_nan, observe
-from specrunner.runtime.comparison import Comparison, written_bounds
+from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.trial import Trial
 
@@ -30,8 +29,7 @@ def check(trial: Trial) -> Verdict:
         return observe(subject, subject.forward(salt=salt), backward=True)
 
     def compared_with_first(other: Observation) -> Comparison:
-        bounds = functools.partial(written_bounds, trial.check, trial.setup.dtype)
-        comparison = Comparison(bounds, "the first run", nan_equals_nan=has_written_nan(subject))
+        comparison = Comparison(trial.bounds, "the first run", nan_equals_nan=has_written_nan(subject))
         comparison.add("output", other.output, first.output)
         compare_gradients(comparison, other.gradients, first.gradients)
         return comparison

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import Enum
 from numbers import Number
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from specrunner.core.results import Verdict, failed, passed
+from specrunner.core.findings import Detached, Finding, NotFinite
+from specrunner.core.results import Verdict, passed, verdict_of
 from specrunner.runtime.backward import random_backward
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.nested import leaves, tensors_in
@@ -23,6 +25,24 @@ from specrunner.training.rank import Rank, RankRecorder, gradients_of, placed, s
 
 _GRADIENT = "The gradient for `{}`"
 _PLAIN = (Tensor, Number, np.ndarray, np.generic, str, bytes, Enum, torch.dtype, torch.device)
+
+
+@dataclass(frozen=True)
+class UnusedParameters(Finding):
+    """No gradient reaches some trainable parameters."""
+
+    kind = "NoGradient"
+    unused: list[str]
+    total: int
+
+    def headline(self) -> str:
+        first = ", ".join(self.unused[:6])
+        return f"No gradient reaches {len(self.unused)} of {self.total} parameters: {first}."
+
+    def details(self) -> Iterator[str]:
+        if len(self.unused) > 6:
+            yield f"All of them: {', '.join(self.unused)}."
+        yield "The forward does not use them, or detaches them."
 
 
 def check(trial: Trial) -> Verdict:
@@ -43,16 +63,14 @@ def check(trial: Trial) -> Verdict:
         )
     gradients = random_backward(subject, output)
     if not gradients and subject.variables() and _has_floating_tensor(output):
-        return failed(
-            "The output is cut off from the graph, so no backward can run.",
-            "If the op is not meant to have a gradient, write `runs: {backward: false}`.",
-            kind="NoGradient",
+        return verdict_of(
+            Detached("output"), "If the op is not meant to have a gradient, write `runs: {backward: false}`."
         )
     if problem := _first_not_finite(_GRADIENT, gradients, "grad."):
         return problem
     if trial.settings.get("every_parameter"):
         trainable = [name for name, parameter in subject.parameters().items() if parameter.requires_grad]
-        return dataclasses.replace(judge_every_parameter(trainable, gradients), notes=notes)
+        return dataclasses.replace(_every_parameter(trainable, gradients), notes=notes)
     return passed(notes=notes)
 
 
@@ -89,7 +107,7 @@ class Recorder(RankRecorder):
             return self._problem
         updater = rank.shared.updater
         if self.trial.settings.get("every_parameter") or (updater and not self._reached):
-            return judge_every_parameter(updater.parameters if updater else (), self._reached)
+            return _every_parameter(updater.parameters if updater else (), self._reached)
         return passed()
 
 
@@ -106,25 +124,19 @@ def _in_step(number: int, problem: Verdict | None) -> Verdict | None:
     return problem and placed(problem, f"In step {number}")
 
 
-def _first_not_finite(subject: str, values: Mapping[str, Any], prefix: str = "") -> Verdict | None:
+def _first_not_finite(phrase: str, values: Mapping[str, Any], prefix: str = "") -> Verdict | None:
     for name, value in values.items():
         if where := not_finite(prefix + name, value):
-            return failed(f"{subject.format(name)} is not finite in {where}.", kind="NotFinite")
+            return verdict_of(NotFinite(phrase.format(name), where))
     return None
 
 
-def judge_every_parameter(trainable: Iterable[str], gradients: Mapping[str, object]) -> Verdict:
+def _every_parameter(trainable: Iterable[str], gradients: Mapping[str, object]) -> Verdict:
     names = list(trainable)
     if not names:
         raise BuildError("`every_parameter` has nothing to check: the op has no trainable parameter.")
-    if unused := [f"`{name}`" for name in names if gradients.get(name) is None]:
-        return failed(
-            f"No gradient reaches {len(unused)} of {len(names)} parameters: {', '.join(unused[:6])}.",
-            *([f"All of them: {', '.join(unused)}."] if len(unused) > 6 else []),
-            "The forward does not use them, or detaches them.",
-            kind="NoGradient",
-        )
-    return passed()
+    unused = [f"`{name}`" for name in names if gradients.get(name) is None]
+    return verdict_of(UnusedParameters(unused, len(names))) if unused else passed()
 
 
 def _has_floating_tensor(output: Any) -> bool:

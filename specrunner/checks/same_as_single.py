@@ -1,4 +1,8 @@
-"""`same_as_single` in training: at every step, the ranks equal one process that has the whole batch."""
+"""`same_as_single`: several processes give what one process gives.
+
+In training, the ranks equal one process that has the whole batch, at every step. In a pool, each sample's
+output is the same when one other process repeats it.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import torch
+
+from specrunner.core.mismatches import ItemsDiffer, Part
 from specrunner.core.results import Verdict, errored, passed
-from specrunner.runtime.errors import BuildError, OpRaised, describe, is_out_of_memory, stack
-from specrunner.runtime.nested import tensors_in
-from specrunner.runtime.tensors import not_finite
+from specrunner.runtime.backward import has_written_nan
+from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.errors import BuildError, OpRaised, describe, is_out_of_memory, spec_code, stack
+from specrunner.runtime.nested import leaves, tensors_in
+from specrunner.runtime.tensors import as_entries, not_finite
 from specrunner.runtime.trial import Trial
 from specrunner.training import causes
 from specrunner.training.comparison import (
@@ -47,7 +57,7 @@ class Evaluator(BaseEvaluator):
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
-        self._yardstick = StepComparison(trial)
+        self._comparison = StepComparison(trial)
         self._clues = causes.Clues()
         self._differences: list[Difference] = []
         """Those of the first comparison that found any."""
@@ -71,7 +81,7 @@ class Evaluator(BaseEvaluator):
         if self._differences and not self._verdict:
             self._verdict = self._explained(ranks[0].number)
 
-    def verdict(self, findings: Sequence[Any]) -> Verdict:
+    def verdict(self, reports: Sequence[Any]) -> Verdict:
         if not self._verdict and not self._saw_gradient and self._single.trainings[0].updater:
             return errored(
                 "Every gradient is zero at every step, so nothing was trained or compared.",
@@ -105,9 +115,9 @@ class Evaluator(BaseEvaluator):
         if self._differences:
             return {}
         self._saw_gradient = self._saw_gradient or any(map(largest, own.gradients.values()))
-        self._differences = self._yardstick.evaluation(theirs, own, Slack())
-        if self._differences and self._yardstick.is_default and (slack := self._single.rounding_slack()):
-            self._differences = self._yardstick.evaluation(theirs, own, slack)
+        self._differences = self._comparison.evaluation(theirs, own, Slack())
+        if self._differences and self._comparison.is_default and (slack := self._single.rounding_slack()):
+            self._differences = self._comparison.evaluation(theirs, own, slack)
             self._notes.update([] if self._differences else [_ROUNDING])
         gradients = theirs[numbers[0]].gradients
         if not self._differences:
@@ -125,7 +135,7 @@ class Evaluator(BaseEvaluator):
                 theirs = {rank: ranks[rank].state[kind] for rank in self._single.ranks_of(index, len(ranks))}
                 if kind == "parameters" and ranks[0].number:
                     self._note_distances(theirs, own)
-                self._differences = self._differences or self._yardstick.state(word, theirs, own)
+                self._differences = self._differences or self._comparison.state(word, theirs, own)
 
     def _note_distances(self, ranks: Mapping[int, Named], own: Named) -> None:
         found = {
@@ -174,3 +184,34 @@ def _in_the_single_run(raised: OpRaised) -> Exception:
             "Put the call under `if dist.is_initialized()`, or check `ranks_agree` instead."
         )
     return BuildError(headline, *stack(raised.error))
+
+
+def record_sample(trial: Trial, folder: str) -> Verdict:
+    """In a pool's worker: stores one sample's output in `folder`."""
+    outputs = _outputs(trial)
+    with spec_code("Storing the sample's output"):
+        torch.save(outputs, Path(folder, f"{trial.draw}.pt"))
+    return passed()
+
+
+def compare_sample(trial: Trial, folder: str) -> Verdict:
+    """In one other process: repeats the sample, and compares its output with the stored one."""
+    pooled, single = torch.load(Path(folder, f"{trial.draw}.pt"), weights_only=True), _outputs(trial)
+    comparison = Comparison(trial.bounds, "the single run", has_written_nan(trial.subjects[-1]))
+    for name in single | pooled:
+        if name in pooled and name in single:
+            comparison.add(name, pooled[name], single[name])
+        else:
+            comparison.mismatches.append(ItemsDiffer(Part("output"), comparison.other, name, name in single))
+    return comparison.verdict()
+
+
+def _outputs(trial: Trial) -> dict[str, Any]:
+    """The output's numbers and text, by name."""
+    found: dict[str, Any] = {}
+    for name, leaf in leaves(trial.subject().forward(), "output"):
+        if (tensor := as_entries(leaf)) is not None:
+            found[name] = tensor.as_subclass(torch.Tensor)
+        elif isinstance(leaf, str):
+            found[name] = str(leaf)
+    return found

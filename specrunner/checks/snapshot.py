@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
@@ -12,30 +11,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from specrunner.core.mismatches import GoneOrNew, Mismatches, ObjectsDiffer, Part, ValuesDiffer
 from specrunner.core.results import Status, Verdict, errored, passed
 from specrunner.core.wording import listed
 from specrunner.runtime import snapshots
 from specrunner.runtime.backward import compare_gradients, has_written_nan, observe
-from specrunner.runtime.comparison import Comparison, bounds_for
+from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError
-from specrunner.runtime.nested import leaves
+from specrunner.runtime.nested import leaves, walking_objects
 from specrunner.runtime.snapshots import Snapshot, Unreadable, changed, fingerprints
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, name_of
 from specrunner.runtime.trial import Trial
 
 _GRADIENT = "grad."
+_OTHER = "the snapshot"
 _UPDATE = "`specrunner run --update-snapshots`"
 
 
 def check(trial: Trial) -> Verdict:
     # A snapshot is of certain inputs, so `--seed` must not draw others.
-    subject = trial.subject(seed=trial.setup.seed - trial.setup.run_seed)
-    now, left_out = _take(trial, subject)
+    seed = trial.setup.seed - trial.setup.run_seed
     path = snapshots.path_of(trial.setup.folder, trial.case.info, trial.draw)
-    case = _Case(trial, now, path, has_written_nan(subject))
     # The snapshot of a known failure holds the right output, which the wrong one must not replace.
-    verdict = case.update() if trial.update_snapshots and trial.case.known_failure is None else case.compare()
+    updating = trial.update_snapshots and trial.case.known_failure is None
+    with walking_objects(updating or snapshots.looks_into_objects(path)):
+        subject = trial.subject(seed=seed)
+        now, left_out = _take(trial, subject)
+    case = _Case(trial, now, path, has_written_nan(subject))
+    verdict = case.update() if updating else case.compare()
     return dataclasses.replace(verdict, notes=(*verdict.notes, *left_out))
 
 
@@ -98,7 +102,8 @@ class _Case:
             return f"Replaced the snapshot. {error.headline}"
         verdict = self._against(recorded)
         if verdict.status is not Status.PASSED:
-            worst = [line for line in verdict.details[:1] if line.startswith("Worst entry")]
+            first = verdict.finding.found[0] if isinstance(verdict.finding, Mismatches) else None
+            worst = [first.worst_entry()] if isinstance(first, ValuesDiffer) else []
             return " ".join(["Updated the snapshot.", verdict.headline, *worst])
         if self._changed_inputs(recorded) or recorded.gradients != self.now.gradients:
             return "Updated the snapshot. The output is the same, but the test has changed."
@@ -131,16 +136,15 @@ class _Case:
         return changed(self.now.inputs, recorded.inputs) + weights
 
     def _comparison(self, recorded: Snapshot) -> Comparison:
-        bounds = functools.partial(bounds_for, self.trial.check, self.trial.setup.dtype)
-        comparison = Comparison(bounds, "the snapshot", self.nan_equals_nan)
+        comparison = Comparison(self.trial.bounds, _OTHER, self.nan_equals_nan)
         (outputs, gradients), (old_outputs, old_gradients) = _parted(self.now), _parted(recorded)
         for name in {**outputs, **old_outputs}:
             own, old = outputs.get(name), old_outputs.get(name)
             if name not in outputs or name not in old_outputs:
-                comparison.differ(name, "", "is new" if name in outputs else "is in the snapshot, but gone")
+                comparison.mismatches.append(GoneOrNew(Part(name), _OTHER, name not in outputs, _OTHER))
             elif isinstance(own, Tensor) and isinstance(old, Tensor) and own.dtype is not old.dtype:
-                comparison.differ(
-                    name, "", f"is {name_of(own.dtype)}, but the snapshot is {name_of(old.dtype)}"
+                comparison.mismatches.append(
+                    ObjectsDiffer(Part(name), _OTHER, name_of(own.dtype), name_of(old.dtype))
                 )
             else:
                 comparison.add(name, own, old)

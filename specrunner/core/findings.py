@@ -1,7 +1,8 @@
 """Why a case did not pass, as data. A finding is put into words only when it becomes a verdict.
 
-Code that needs a fact about a failure reads `Verdict.finding`, and never the headline. Findings travel from
-workers to the main process, so they hold plain numbers and text, and no tensors.
+Code that needs a fact about a failure reads `Verdict.finding`, and never the headline. The findings here and
+in `mismatches.py` travel from workers to the main process, so they hold plain numbers and text. A finding
+that only one check has stands in that check's file, and stays in the worker.
 """
 
 from __future__ import annotations
@@ -93,3 +94,28 @@ class WrongGradient(Finding):
 
     def details(self) -> Iterable[str]:
         return self.explanation
+
+
+@dataclass(frozen=True)
+class NotFinite(Finding):
+    """A result has NaN or infinite entries."""
+
+    kind = "NotFinite"
+    what: str
+    """Such as ``The gradient for `x` ``."""
+    where: str
+    """Such as `2 of 6 entries (output[0, 1] is nan)`."""
+
+    def headline(self) -> str:
+        return f"{self.what} is not finite in {self.where}."
+
+
+@dataclass(frozen=True)
+class Detached(Finding):
+    """The output or the loss is not in the autograd graph."""
+
+    kind = "NoGradient"
+    what: str
+
+    def headline(self) -> str:
+        return f"The {self.what} is cut off from the graph, so no backward can run."

@@ -176,7 +176,10 @@ def verdict_of(finding: Finding, *advice: str, **fields: Any) -> Verdict:
     """Puts a finding into words. `advice` closes the details."""
     status = Status.ERROR if finding.is_error else Status.FAILED
     fields.setdefault("kind", finding.kind)
-    return Verdict(status, finding.headline(), (*finding.details(), *advice), finding=finding, **fields)
+    # To unpickle a class from a check's file, the main process would have to import torch.
+    if type(finding).__module__.startswith(__package__):
+        fields["finding"] = finding
+    return Verdict(status, finding.headline(), (*finding.details(), *advice), **fields)
 
 
 def passed(headline: str = "", *details: str, **fields: Any) -> Verdict:

@@ -29,3 +29,10 @@ def joined_with(conjunction: str, words: Iterable[str]) -> str:
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as `1 case` or `1,200 cases`."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def count_of(wrong: int, total: int) -> str:
+    """Such as `2 of 6 entries` or `all 6 entries`."""
+    if total == 1:
+        return "its only entry"
+    return f"all {total:,} entries" if wrong == total else f"{wrong:,} of {total:,} entries"

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from specrunner.core.mismatches import GRADIENT, OneSidedGradient, Part
 from specrunner.core.wording import listed
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import op_code
@@ -83,9 +84,6 @@ def _pattern(sparse: Tensor) -> Tensor:
     return sparse.detach().coalesce() if sparse.is_sparse else sparse.detach()
 
 
-_GRADIENT = "The gradient for {}"
-
-
 @dataclass(frozen=True, slots=True)
 class Observation:
     output: Any
@@ -120,13 +118,12 @@ def compare_gradients(
         own, other = actual.get(name), expected.get(name)
         if _is_zero(own) and _is_zero(other):
             zero.append(name)
-        elif own is None:
-            comparison.differ(name, _GRADIENT, f"is missing, but that of {comparison.other} is not zero")
-        elif other is None:
-            advice = "To compare outputs only, write `gradients: false`."
-            comparison.differ(name, _GRADIENT, f"is not zero, but {comparison.other} has none", advice)
+        elif own is None or other is None:
+            comparison.mismatches.append(
+                OneSidedGradient(Part(name, GRADIENT), comparison.other, own is None)
+            )
         else:
-            comparison.add(name, own, other, _GRADIENT, "grad.")
+            comparison.add(name, own, other, GRADIENT, "grad.")
     return [f"The gradient is all zero on both sides for {listed(zero)}."] if zero else []
 
 

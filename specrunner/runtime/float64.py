@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
 
+from specrunner.runtime.nested import map_leaves, tensors_in
 from specrunner.runtime.tensors import is_inexact, widest
-from specrunner.runtime.torch_internals import Interceptor
+from specrunner.runtime.torch_internals import Interceptor, schema_of
 
 # These draw other numbers in another dtype, and their draws depend on no input's value.
 _DRAWS = {"rand", "randn", "rand_like", "randn_like", "normal_", "uniform_", "exponential_", "log_normal_"}
@@ -37,8 +37,8 @@ class Observe(Interceptor):
 
     def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
         result = op(*args, **kwargs)
-        for tensor in tree_leaves(result):
-            if isinstance(tensor, Tensor) and is_inexact(tensor.dtype) and tensor.numel():
+        for tensor in tensors_in(result, "").values():
+            if is_inexact(tensor.dtype) and tensor.numel():
                 self.dtypes.include(tensor.dtype)
                 if name in _DRAWS:
                     self.dtypes.drawn = tensor.dtype
@@ -63,11 +63,14 @@ class Widen(Interceptor):
             if name.endswith("_"):
                 return args[0].copy_(op(args[0].to(self.drawn), *args[1:], **kwargs))
             return self._widen(op(*args, **kwargs | {"dtype": self.drawn}))
-        if op._schema.is_mutable:
-            return op(args[0], *tree_map(self._widen, args[1:]), **kwargs)
-        return tree_map(self._widen, op(*tree_map(self._widen, args), **tree_map(self._widen, kwargs)))
+        if schema_of(op).is_mutable:
+            return op(args[0], *self._widen(args[1:]), **kwargs)
+        return self._widen(op(*self._widen(args), **self._widen(kwargs)))
 
-    def _widen(self, value: Any) -> Any:
+    def _widen(self, values: Any) -> Any:
+        return map_leaves(self._widen_leaf, values, "")
+
+    def _widen_leaf(self, _: str, value: Any) -> Any:
         if isinstance(value, torch.dtype) and value in self.narrow:
             return widest(value)
         if isinstance(value, Tensor) and value.dtype in self.narrow:

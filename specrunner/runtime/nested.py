@@ -8,11 +8,25 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from torch import Tensor, nn
 
 from specrunner.runtime.torch_internals import pytree_children
+
+_WALKS_OBJECTS = ContextVar("walks_objects", default=True)
+
+
+@contextmanager
+def walking_objects(enabled: bool) -> Iterator[None]:
+    """While off, the only objects with parts are dataclasses. Older snapshots were recorded that way."""
+    token = _WALKS_OBJECTS.set(enabled)
+    try:
+        yield
+    finally:
+        _WALKS_OBJECTS.reset(token)
 
 
 def item_name(name: str, key: object) -> str:
@@ -30,7 +44,7 @@ def children(value: Any, name: str) -> dict[str, Any] | None:
         return {item_name(name, index): item for index, item in enumerate(value)}
     if _is_dataclass(value):
         return {f"{name}.{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
-    if not isinstance(value, nn.Module) and (registered := pytree_children(value)):
+    if not isinstance(value, nn.Module) and _WALKS_OBJECTS.get() and (registered := pytree_children(value)):
         return {name + key: child for key, child in registered[0].items()}
     return None
 

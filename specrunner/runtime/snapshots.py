@@ -8,6 +8,7 @@ complex ones as pairs of reals. Its metadata has the one key `specrunner`, whose
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import math
 import os
@@ -15,7 +16,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors
 import safetensors.torch
@@ -31,6 +32,8 @@ from specrunner.runtime.tensors import as_entries, is_inexact, name_of, widened
 
 FORMAT = 1
 _KEY = "specrunner"
+_LONGEST_HEADER = 100_000_000
+"""The limit of safetensors."""
 _FINGERPRINTS = {
     "additionalProperties": {
         "type": "object",
@@ -87,6 +90,7 @@ def write(path: Path, snapshot: Snapshot) -> None:
         "complex": [name for name, tensor in tensors.items() if tensor.is_complex()],
         "others": {name: result for name, result in snapshot.results.items() if name not in tensors},
         "gradients": snapshot.gradients,
+        "objects": True,
         "inputs": snapshot.inputs,
         "weights": snapshot.weights,
     }
@@ -127,12 +131,26 @@ def read(path: Path, case: str) -> Snapshot:
     return Snapshot(case, results, bool(header["gradients"]), header["inputs"], header["weights"])
 
 
+def looks_into_objects(path: Path) -> bool:
+    """False for a file without the header's `objects`, whose writer left out what custom classes hold."""
+    try:
+        with path.open("rb") as file:
+            return "objects" in _raw_header(file)
+    except (OSError, ValueError, TypeError, AttributeError):
+        # `read` says what is wrong with it.
+        return True
+
+
+def _raw_header(file: BinaryIO) -> Any:
+    length = min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)
+    metadata = json.loads(file.read(length)).get("__metadata__") or {}
+    return json.loads(metadata.get(_KEY, "null"))
+
+
 def _header(path: Path, content: bytes) -> dict[str, Any]:
     from jsonschema import Draft202012Validator
 
-    length = int.from_bytes(content[:8], "little")
-    metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
-    header = json.loads(metadata.get(_KEY, "null"))
+    header = _raw_header(io.BytesIO(content))
     if not isinstance(header, dict) or not isinstance(header.get("format"), int):
         raise _unreadable(path, "was not written by specrunner")
     if header["format"] > FORMAT:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from specrunner.core.wording import count_of
 from specrunner.runtime.errors import BuildError
 
 
@@ -169,12 +170,6 @@ def position(flat_index: int, shape: torch.Size) -> str:
 def entry_at(tensor: Tensor, flat_index: int, digits: int = 9) -> str:
     value = tensor.reshape(-1)[flat_index].item()
     return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
-
-
-def count_of(wrong: int, total: int) -> str:
-    if total == 1:
-        return "its only entry"
-    return f"all {total:,} entries" if wrong == total else f"{wrong:,} of {total:,} entries"
 
 
 def first_of(name: str, tensor: Tensor, marked: Tensor) -> str:

@@ -15,8 +15,10 @@ from specrunner.core.cases import Case
 from specrunner.core.checks import Check
 from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import Setup
+from specrunner.core.tolerances import Bounds
 from specrunner.runtime.errors import from_exception
 from specrunner.runtime.subject import Subject
+from specrunner.runtime.tensors import name_of
 
 
 @dataclass(slots=True)
@@ -44,6 +46,10 @@ class Trial:
     @property
     def settings(self) -> Mapping[str, Any]:
         return self.case.check.settings
+
+    def bounds(self, *dtypes: torch.dtype) -> Bounds:
+        """The check's tolerance for tensors of these dtypes: what the author wrote, over its defaults."""
+        return self.check.bounds(self.setup, *map(name_of, dtypes))
 
     def subject(self, device: torch.device | None = None, **changes: Any) -> Subject:
         """Builds the op and its arguments anew, with any fields of the setup changed."""

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from specrunner.core.tolerances import rounding_of_sum
 from specrunner.runtime.errors import op_code
 from specrunner.runtime.nested import map_tensors
 from specrunner.runtime.subject import Subject
-from specrunner.training.comparison import distance, largest, rounding_of_sums
+from specrunner.runtime.tensors import name_of
+from specrunner.training.comparison import distance, largest
 from specrunner.training.loop import Training
 from specrunner.training.rank import Rank, gradients_of
 from specrunner.training.records import Named
@@ -115,7 +117,9 @@ class ReductionOrder:
         terms = max(map(largest, kept.values()), default=0)
         compressed = _compressed_to(kept) if resumed.mode.settings.comm_hook else None
         for name, own in gradients_of(resumed).items():
-            if name in kept and distance(own, kept[name]) <= rounding_of_sums(compressed or own.dtype, terms):
+            if name in kept and distance(own, kept[name]) <= rounding_of_sum(
+                name_of(compressed or own.dtype), terms
+            ):
                 own.copy_(kept[name])
 
     def _settles(self, training: Training, number: int) -> bool:

@@ -10,18 +10,19 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from specrunner.core.results import Verdict, failed
-from specrunner.core.tolerances import Bounds
-from specrunner.runtime.comparison import Comparison, bounds_for, least_precise
-from specrunner.runtime.tensors import as_entries, dtype_named, is_inexact, name_of, widened
+from specrunner.core.findings import Finding
+from specrunner.core.mismatches import GRADIENT, Part, Scaled, ValuesDiffer
+from specrunner.core.results import Verdict, verdict_of
+from specrunner.core.tolerances import Bounds, for_reordered_sums
+from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.tensors import as_entries, is_inexact, name_of, widened
 from specrunner.runtime.trial import Trial
 from specrunner.training.records import LossAndGradients, Named
 
 _PIECE = 2**15
-_ROUNDINGS = {torch.float16: 8, torch.bfloat16: 4}
-_WIDE_ROUNDINGS = 64
-"""How many times its dtype's `eps`, in proportion to the terms' size, a sum may be off."""
-_LEAST_SHARE_OF_ATOL = {torch.float64: 1e-5, torch.float32: 0.1}
+_SINGLE = "the single run"
+_PHRASES = {"gradient": GRADIENT, "parameter": "The parameter {}", "buffer": "The buffer {}"}
+_FEWEST_FOR_A_FACTOR = 8
 
 
 def comparison(
@@ -33,33 +34,17 @@ def comparison(
     *,
     nan_equals_nan: bool = False,
 ) -> Comparison:
-    """For sums of numbers as large as `terms`, in a training whose loss and gradients reach `overall`.
-
-    A written `atol` stands. The default one grows by what such sums lose to rounding and by `slack`,
-    and shrinks for a training so small that it would hide everything.
-    """
-    setup = trial.setup
-    autocast = [dtype_named(setup.settings.autocast)] if setup.settings.autocast else []
+    """A comparison whose bounds are adapted by `tolerances.for_reordered_sums`."""
 
     def bounds(*dtypes: torch.dtype) -> Bounds:
-        if not any(map(is_inexact, dtypes)):
-            return bounds_for(trial.check, setup.dtype, *dtypes)
-        dtype = least_precise(*dtypes, *autocast, dtype_named(setup.dtype))
-        plain = bounds_for(trial.check, setup.dtype, dtype)
-        if trial.check.tolerance(name_of(dtype), setup.dtype).atol is not None:
-            return plain
-        share = min(1.0, max(overall, _LEAST_SHARE_OF_ATOL.get(dtype, 1.0)))
-        return Bounds(plain.rtol, share * plain.atol + rounding_of_sums(dtype, terms) + slack)
+        dtype = trial.check.compared_dtype(trial.setup, *map(name_of, dtypes))
+        return for_reordered_sums(trial.bounds(*dtypes), dtype, terms, overall, slack)
 
     return Comparison(bounds, other, nan_equals_nan)
 
 
-def rounding_of_sums(dtype: torch.dtype, terms: float) -> float:
-    return _ROUNDINGS.get(dtype, _WIDE_ROUNDINGS) * torch.finfo(dtype).eps * terms
-
-
 def add_tensors(
-    found: Comparison, name: str, actual: Tensor | None, expected: Tensor | None, subject: str
+    found: Comparison, name: str, actual: Tensor | None, expected: Tensor | None, phrase: str
 ) -> None:
     """`found.add`, less the cost of its wide copies where no entry is even `atol` away."""
     if (
@@ -68,7 +53,7 @@ def add_tensors(
         or not is_inexact(actual.dtype)
         or distance(actual, expected) > found.bounds(actual.dtype, expected.dtype).atol
     ):
-        found.add(name, actual, expected, subject)
+        found.add(name, actual, expected, phrase)
 
 
 def largest(tensor: Tensor) -> float:
@@ -108,11 +93,6 @@ def _pieces(tensor: Tensor) -> Iterator[Tensor]:
     return (widened(piece) for piece in entries.reshape(-1).split(_PIECE) if piece.numel())
 
 
-_SINGLE = "the single run"
-_SUBJECTS = {"gradient": "The gradient for {}", "parameter": "The parameter {}", "buffer": "The buffer {}"}
-_FEWEST_FOR_A_FACTOR = 8
-
-
 @dataclass(frozen=True, slots=True)
 class Difference:
     kind: str
@@ -122,7 +102,30 @@ class Difference:
     verdict: Verdict
 
 
+@dataclass(frozen=True)
+class LossDiffers(Finding):
+    """The ranks' mean loss is not that of the single run."""
+
+    kind = "Mismatch"
+    loss: float
+    expected: float
+    by_rank: Mapping[int, float]
+    mismatch: ValuesDiffer
+
+    def headline(self) -> str:
+        digits = 12 if math.isclose(self.loss, self.expected, rel_tol=1e-4) else 6
+        return f"The loss is {self.loss:.{digits}g}, and {self.expected:.{digits}g} in {_SINGLE}."
+
+    def details(self) -> Iterator[str]:
+        if len(self.by_rank) > 1:
+            parts = ", ".join(f"{loss:.6g} on rank {rank}" for rank, loss in self.by_rank.items())
+            yield f"That loss is the mean of {parts}, each weighted by its slice."
+        yield self.mismatch.advice()
+
+
 class StepComparison:
+    """Compares each step of the ranks with the same step of the single run."""
+
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         written = trial.check.tolerance(trial.setup.dtype)
@@ -160,7 +163,7 @@ class StepComparison:
             found = comparison(self._trial, _SINGLE, 0)
             for name, either in (own | theirs).items():
                 one = comparison(self._trial, _SINGLE, largest(either), nan_equals_nan=kind == "buffer")
-                add_tensors(one, name, theirs.get(name), own.get(name), _SUBJECTS[kind])
+                add_tensors(one, name, theirs.get(name), own.get(name), _PHRASES[kind])
                 found.mismatches += one.mismatches
             if found.mismatches:
                 return [Difference(kind, rank, found.verdict())]
@@ -173,28 +176,21 @@ class StepComparison:
         terms = max((abs(each.loss) for each in ranks.values() if math.isfinite(each.loss)), default=0)
         found = comparison(self._trial, _SINGLE, terms, self._overall, slack)
         found.add("loss", loss, expected if math.isfinite(expected) else math.nan)
-        if not found.mismatches:
-            return
-        parts = ", ".join(f"{each.loss:.6g} on rank {rank}" for rank, each in ranks.items())
-        digits = 12 if math.isclose(loss, expected, rel_tol=1e-4) else 6
-        verdict = failed(
-            f"The loss is {loss:.{digits}g}, and {expected:.{digits}g} in {_SINGLE}.",
-            *([f"That loss is the mean of {parts}, each weighted by its slice."] * (len(ranks) > 1)),
-            *found.mismatches[0].details[1:],
-            kind="Mismatch",
-        )
-        yield Difference("loss", min(ranks) if len(ranks) == 1 else None, verdict)
+        for mismatch in found.mismatches:
+            assert isinstance(mismatch, ValuesDiffer)
+            finding = LossDiffers(loss, expected, {rank: each.loss for rank, each in ranks.items()}, mismatch)
+            yield Difference("loss", min(ranks) if len(ranks) == 1 else None, verdict_of(finding))
 
     def _gradient(
         self, name: str, actual: Tensor, expected: Tensor, terms: float, slack: float
     ) -> Comparison:
         found = comparison(self._trial, _SINGLE, terms, self._overall, slack)
-        add_tensors(found, name, actual, expected, _SUBJECTS["gradient"])
+        add_tensors(found, name, actual, expected, _PHRASES["gradient"])
         if not found.mismatches and self.is_default and not self._trial.setup.settings.autocast:
             # Adam makes as much of a tiny gradient as of any, and rounding never scales all entries alike.
             factor = common_factor([(actual, expected)])
             if factor and len(expected.to_dense().abs().unique()) >= _FEWEST_FOR_A_FACTOR:
-                found.differ(name, _SUBJECTS["gradient"], f"is {factor:.4g} times that of {_SINGLE}")
+                found.mismatches.append(Scaled(Part(name, GRADIENT), _SINGLE, factor))
         return found
 
 

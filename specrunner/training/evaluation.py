@@ -30,8 +30,8 @@ class Evaluators:
         if isinstance(first, Trained):
             self._trained = first
         elif isinstance(first, Report):
-            findings = [record.finding for record in records if isinstance(record, Report)]
-            verdict = self._ask(first.case, functools.partial(self._evaluators[first.case].verdict, findings))
+            reports = [record.content for record in records if isinstance(record, Report)]
+            verdict = self._ask(first.case, functools.partial(self._evaluators[first.case].verdict, reports))
             notes = self._trained.notes if self._trained else ()
             self._verdicts.append(dataclasses.replace(verdict, notes=(*notes, *verdict.notes)))
         else:
@@ -64,15 +64,15 @@ class BaseEvaluator:
     def see(self, ranks: Sequence[Step]) -> None:
         """Called with each step that is recorded. It must keep no tensors."""
 
-    def verdict(self, findings: Sequence[Any]) -> Verdict:
+    def verdict(self, reports: Sequence[Any]) -> Verdict:
         """From what each rank's recorder reported, which here is a verdict of its own."""
-        if not all(isinstance(finding, Verdict) for finding in findings):
+        if not all(isinstance(report, Verdict) for report in reports):
             return errored(
                 f"The check `{self.trial.check.name}` has no `Recorder` or `Evaluator` with a verdict."
             )
         order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
-        rank = min(range(len(findings)), key=lambda each: order.index(findings[each].status))
-        worst: Verdict = findings[rank]
+        rank = min(range(len(reports)), key=lambda each: order.index(reports[each].status))
+        worst: Verdict = reports[rank]
         return placed(worst, on_rank(self.trial, rank)) if worst.status is Status.FAILED else worst
 
     def verdict_on(self, failure: Failure) -> Verdict:

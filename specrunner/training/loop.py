@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from specrunner.core.results import failed
+from specrunner.core.findings import Detached
+from specrunner.core.results import verdict_of
 from specrunner.core.setups import Train
 from specrunner.core.values import Call
 from specrunner.runtime.errors import BuildError, Stopped, op_code
@@ -99,8 +100,7 @@ class Training:
         with self.mode.micro_batch(last=last):
             loss = self._forward(part)
             if not loss.requires_grad:
-                headline = "The loss is cut off from the graph, so no backward can run."
-                raise Stopped(failed(headline, "The forward or the loss detaches it.", kind="NoGradient"))
+                raise Stopped(verdict_of(Detached("loss"), "The forward or the loss detaches it."))
             with op_code("backward"):
                 # Even an empty slice runs it, since its peers wait for this rank's gradients.
                 (loss * part.weight).backward()

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -41,7 +41,7 @@ _CRASH_STATUS = 70
 
 class Barrier(Protocol):
     def __call__(self, place: str, record: Record | None = None) -> None:
-        """Returns when every rank is at `place`, such as `before step 2`. The evaluators gets the records."""
+        """Returns when every rank is at `place`, such as `before step 2`. The evaluators get the records."""
 
 
 class Rank:
@@ -182,11 +182,6 @@ def _whole(training: Training, values: dict[str, Any]) -> Named:
         for name, value in values.items()
     }
     return {name: tensor for name, tensor in found.items() if tensor is not None and not tensor.is_meta}
-
-
-if TYPE_CHECKING:
-    from specrunner.training.loop import Training
-    from specrunner.training.rank import Rank
 
 
 class RankRecorder:

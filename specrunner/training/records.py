@@ -50,7 +50,7 @@ class Report:
     """What one check's recorder has found on one rank."""
 
     case: int
-    finding: Any
+    content: Any
 
 
 Record: TypeAlias = Step | Trained | Report

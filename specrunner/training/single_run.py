@@ -25,6 +25,7 @@ from torch.distributed import HashStore  # type: ignore[attr-defined]
 
 from specrunner.core.setups import Train
 from specrunner.runtime.errors import OpRaised
+from specrunner.runtime.torch_internals import buffer_slots
 from specrunner.runtime.trial import Trial
 from specrunner.training.batches import Slice
 from specrunner.training.comparison import Slack, distance, largest
@@ -215,13 +216,15 @@ def _restored(training: Training) -> Iterator[None]:
     subject = training.subject
     tensors = [(each, each.detach().clone()) for each in (subject.parameters() | subject.buffers()).values()]
     gradients = [(each, each.grad) for each in subject.parameters().values()]
-    layers = [(layer, dict(vars(layer)), dict(layer._buffers)) for layer in training.mode.replica.modules()]
+    layers = [
+        (layer, dict(vars(layer)), dict(buffer_slots(layer))) for layer in training.mode.replica.modules()
+    ]
     try:
         yield
     finally:
         for layer, attributes, buffers in layers:
             vars(layer).update(attributes)
-            layer._buffers.update(buffers)
+            buffer_slots(layer).update(buffers)
         with torch.no_grad():
             for tensor, value in tensors:
                 tensor.copy_(value)

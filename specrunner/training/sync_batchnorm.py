@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.subject import Subject
+from specrunner.runtime.torch_internals import BatchNorm, check_batch_norm_input, child_slots
 from specrunner.training.context import RankContext
 
 
@@ -45,15 +45,14 @@ class SyncBatchNorm(BatchNorm):
         nn.Module.__init__(self)
         vars(self).update(vars(layer))
         self.context = context
-        self.check_axes: Callable[[Tensor], None] = layer._check_input_dim
-
-    def _check_input_dim(self, input: Tensor) -> None:
-        self.check_axes(input)
+        # In a tuple, or the layer would become a child, with its state under two names.
+        self.original = (layer,)
 
     def forward(self, input: Tensor) -> Tensor:
+        check_batch_norm_input(self.original[0], input)
         if not _uses_the_batch(self):
-            return super().forward(input)
-        self._check_input_dim(input)
+            statistics = (self.running_mean, self.running_var)
+            return nn.functional.batch_norm(input, *statistics, self.weight, self.bias, eps=self.eps)
         wide = input.to(torch.promote_types(input.dtype, torch.float32))
         axes = [0, *range(2, input.dim())]
         by_channel = [1, input.shape[1]] + [1] * (input.dim() - 2)
@@ -106,7 +105,7 @@ def _uses_the_batch(layer: BatchNorm) -> bool:
 def _converted(module: nn.Module, context: RankContext) -> nn.Module:
     if isinstance(module, BatchNorm):
         return SyncBatchNorm(module, context)
-    for name, child in list(module._modules.items()):
+    for name, child in list(child_slots(module).items()):
         if child is not None:
             module.add_module(name, _converted(child, context))
     return module

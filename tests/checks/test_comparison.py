@@ -1,4 +1,3 @@
-import functools
 import math
 import re
 import types
@@ -9,9 +8,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specrunner.core.checks import Check
-from specrunner.core.tolerances import Bounds
-from specrunner.runtime.comparison import Comparison, bounds_for
+from specrunner.core.tolerances import CLOSE, UNWRITTEN, Bounds, least_precise
+from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.tensors import name_of
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64]
 numbers = st.floats(-1e4, 1e4) | st.sampled_from([0.0, math.inf, -math.inf, math.nan])
@@ -20,7 +19,10 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=1
 
 
 def compare(actual, expected, bounds=None):
-    comparison = Comparison((lambda *_: bounds) if bounds else functools.partial(bounds_for, Check(""), ""))
+    def default(*dtypes):
+        return CLOSE.bounds(least_precise(*map(name_of, dtypes)), UNWRITTEN)
+
+    comparison = Comparison((lambda *_: bounds) if bounds else default)
     comparison.add("output", actual, expected)
     return comparison.verdict()
 

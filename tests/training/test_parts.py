@@ -71,7 +71,7 @@ def test_tensors_travel_unchanged_and_equal_ones_once():
     first, blobs = pack(Report(0, tensors))
     second, same_blobs = pack(Report(0, [each.clone() for each in tensors]))
     assert blobs == same_blobs
-    ours, theirs = (record.finding for record in unpack([first, second], blobs))
+    ours, theirs = (record.content for record in unpack([first, second], blobs))
     torch.testing.assert_close(ours, tensors, rtol=0, atol=0)
     assert all(one is other for one, other in zip(ours, theirs, strict=True))
 

@@ -24,7 +24,6 @@ from specrunner.core.setups import TorchSettings
 from specrunner.core.values import Computed, Formula, Written, parts_of
 from specrunner.gradients.strides import STRIDED_GRADIENT, STRIDED_INPUT
 from specrunner.gradients.tolerance import ATOL, RTOL
-from specrunner.runtime.comparison import bounds_for
 from specrunner.runtime.errors import OpRaised
 from specrunner.runtime.inputs import Arguments, Values
 from specrunner.runtime.subject import Subject
@@ -81,7 +80,7 @@ def _raises(settings: Mapping[str, Any]) -> str:
 
 
 def _bounds(trial: Trial, *dtypes: str) -> str:
-    bounds = bounds_for(trial.check, trial.setup.dtype, *map(dtype_named, (trial.setup.dtype, *dtypes)))
+    bounds = trial.check.bounds(trial.setup, trial.setup.dtype, *dtypes)
     return _keywords({"rtol": bounds.rtol, "atol": bounds.atol})
 
 

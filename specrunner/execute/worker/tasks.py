@@ -19,9 +19,8 @@ from specrunner.execute.process.messages import Channel, Ready
 from specrunner.execute.tasks import Batch, Done, Task
 from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import ProcessState, use_threads
-from specrunner.runtime import pool
 from specrunner.runtime.errors import describe
-from specrunner.runtime.trial import Trial, run_check
+from specrunner.runtime.trial import Trial, code_of, run_check
 
 # After this long a worker hands back the rest of its batch, which idle workers can then share.
 _BATCH_SECONDS = 0.2
@@ -74,7 +73,8 @@ def perform(task: Task, trials: Sequence[Trial]) -> list[Verdict]:
         return train_and_evaluate(trials)
     if task.action == "check":
         return [run_check(trial) for trial in trials]
-    step = pool.record if task.action == "record" else pool.compare
+    code = code_of(trials[0].check)
+    step = code.record_sample if task.action == "record" else code.compare_sample
     return [run_check(trial, functools.partial(step, folder=task.folder)) for trial in trials]
 
 

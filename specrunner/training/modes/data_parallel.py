@@ -12,6 +12,7 @@ from specrunner.runtime.inputs import Arguments
 from specrunner.runtime.nested import map_tensors, tensors_in
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import copy_of
+from specrunner.runtime.torch_internals import replicate
 from specrunner.training.batches import Batch, narrowed
 from specrunner.training.context import RankContext
 from specrunner.training.modes.base import Mode, Replica
@@ -112,16 +113,7 @@ def _replicate(module: nn.Module, device: torch.device, is_first: bool) -> nn.Mo
     """As in torch, weights become plain attributes, and only the first replica's buffers are the op's own."""
     copies: dict[int, Any] = {id(each): each.clone().to(device) for each in module.parameters()}
     copies |= {id(each): each if is_first else each.to(device, copy=True) for each in module.buffers()}
-    copies |= {id(each): each._replicate_for_data_parallel() for each in module.modules()}
-    for layer in module.modules():
-        replica = copies[id(layer)]
-        for name, member in (*layer._modules.items(), *layer._parameters.items(), *layer._buffers.items()):
-            if member is not None:
-                setattr(replica, name, copies[id(member)])
-            elif name in layer._parameters:
-                replica.register_parameter(name, None)
-    first: nn.Module = copies[id(module)]
-    return first
+    return replicate(module, copies)
 
 
 def _gather(outputs: Sequence[Any], axis: int, device: torch.device) -> Any:

@@ -13,10 +13,9 @@ from specrunner.core.wording import listed
 from specrunner.runtime.errors import Explained, OpRaised, op_code, spec_code
 from specrunner.runtime.names import resolve
 from specrunner.runtime.subject import Subject
+from specrunner.runtime.torch_internals import DDP_IGNORED
 from specrunner.training.context import RankContext
 from specrunner.training.modes.base import Mode
-
-_IGNORED = "_ddp_params_and_buffers_to_ignore"
 
 
 class Ddp(Mode):
@@ -30,8 +29,8 @@ class Ddp(Mode):
         settings = self.settings
         # DDP rearranges its buckets after one step, or two with a static graph. Two terms have one sum.
         self.settling_steps = 2 if context.world_size > 2 else 0
-        self._ignored = set(getattr(subject.model, _IGNORED, ()))
-        setattr(self.replica, _IGNORED, [f"model.{name}" for name in self._ignored])
+        self._ignored = set(getattr(subject.model, DDP_IGNORED, ()))
+        setattr(self.replica, DDP_IGNORED, [f"model.{name}" for name in self._ignored])
         with _advice_on_sync_batchnorm(), op_code("DDP wrapper"), warnings.catch_warnings():
             # Its successor, `forward_sync_buffers`, is not in torch 2.11 and still syncs once when it is off.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
