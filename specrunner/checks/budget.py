@@ -67,6 +67,7 @@ class OverBudget(Finding):
 
 
 def check(trial: Trial) -> Verdict:
+    """Measures one call of the op, in turns with the op under `relative_to`."""
     settings = trial.settings
     backward = settings.get("backward", False)
     run = _Run(trial.subject(), backward)
@@ -82,6 +83,8 @@ def check(trial: Trial) -> Verdict:
 
 
 class Recorder(RankRecorder):
+    """Measures a training step on this rank, in a training of its own."""
+
     shares_training = False
 
     def report(self, rank: Rank) -> Costs:
@@ -108,6 +111,8 @@ class Recorder(RankRecorder):
 
 
 class Evaluator(BaseEvaluator):
+    """Holds each rank's costs against the budget."""
+
     def verdict(self, reports: Sequence[Any]) -> Verdict:
         """That of the costliest rank."""
         has_ranks = self.trial.setup.mode in RANK_PROCESS_MODES
@@ -119,7 +124,7 @@ class Evaluator(BaseEvaluator):
 
 
 def judge_costs(settings: Mapping[str, Any], costs: Costs, what: str = "One run") -> Verdict:
-    """`what` is the thing that was measured, as a sentence starts with it: `A step on rank 1`."""
+    """Holds costs against the budget. `what` was measured, such as `A step on rank 1`."""
     figures = {}
     if costs.seconds:
         figures["median time (ms)"] = 1e3 * statistics.median(costs.seconds)
@@ -213,9 +218,11 @@ class MeteredSteps:
         return max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(_SECONDS_TO_MEASURE / seconds)))
 
     def seconds(self) -> float:
+        """The time of one more step."""
         return self.metered(stopwatch)
 
     def metered(self, meter: Meter) -> float:
+        """The meter's reading for one more step."""
         training, number = self._training, next(self._numbers)
         training.forget_gradients()
         training.output = None

@@ -49,6 +49,8 @@ class SavedTwice(Finding):
 
 
 class Recorder(RankRecorder):
+    """Saves the shared training midway, resumes a fresh one from there, and compares their ends."""
+
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self._steps = (trial.setup.train or Train()).steps

@@ -104,6 +104,7 @@ class Gradients:
 
 
 def check(trial: Trial) -> Verdict:
+    """Runs the op once, with a backward if a formula uses `grad`, and tests each statement."""
     subject = trial.subject()
     # `equals` sees the arguments as they were drawn, or an in-place op would be compared with itself.
     before = subject.arguments.copies().named if "equals" in trial.settings else {}

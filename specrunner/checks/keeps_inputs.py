@@ -18,6 +18,7 @@ from specrunner.runtime.trial import Trial
 
 
 def check(trial: Trial) -> Verdict:
+    """Compares the inputs before and after a forward, and again after its backward."""
     subject = trial.subject()
     arguments = subject.arguments.copies()
     if not (tensors := arguments.tensors()):

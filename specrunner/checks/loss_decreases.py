@@ -15,6 +15,8 @@ from specrunner.training.rank import Rank, RankRecorder
 
 
 class Recorder(RankRecorder):
+    """Trains on one batch, in a training of its own."""
+
     shares_training = False
 
     def report(self, rank: Rank) -> list[float]:

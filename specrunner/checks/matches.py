@@ -38,6 +38,7 @@ _VARIATIONS = ("compile", "device", "dtype", "layout", "options")
 
 
 def check(trial: Trial) -> Verdict:
+    """Builds the op and its reference with the same inputs and weights, and compares their results."""
     settings = trial.settings
     if (device := _reference_device(trial)) is None:
         return skipped(f"Needs the device {settings['device']} for the reference.")

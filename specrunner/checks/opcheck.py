@@ -44,6 +44,7 @@ class BadRegistration(Finding):
 
 
 def check(trial: Trial) -> Verdict:
+    """Runs all of opcheck's tests on the operator with the test's arguments."""
     subject = trial.subject()
     operator = _operator(subject)
     args, kwargs = _arguments(subject, operator)

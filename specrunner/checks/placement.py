@@ -44,6 +44,8 @@ class WrongDevice(Finding):
 
 
 class Recorder(RankRecorder):
+    """Lists the tensors of this rank's replicas that are on another device."""
+
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.shares_training = trial.device.type != "cpu"
@@ -58,6 +60,8 @@ class Recorder(RankRecorder):
 
 
 class Evaluator(BaseEvaluator):
+    """Fails on the first replica with such a tensor, and skips where replicas share a device."""
+
     def verdict(self, reports: Sequence[Any]) -> Verdict:
         replicas: list[Placement] = list(itertools.chain(*reports))
         places = {(host, device) for host, device, _ in replicas}
@@ -70,6 +74,7 @@ class Evaluator(BaseEvaluator):
 
 
 def strays(replica: nn.Module, device: torch.device) -> Strays:
+    """The parameters, buffers and plain attributes that are not on `device`, with their devices."""
     values = itertools.chain(replica.named_parameters(), replica.named_buffers(), plain_attributes(replica))
     return {
         name: str(each.device) for name, each in values if isinstance(each, Tensor) and each.device != device

@@ -54,6 +54,7 @@ class WrongException(Finding):
 
 
 def check(trial: Trial) -> Verdict:
+    """Builds the op and runs its forward and backward, expecting the exception from one of them."""
     try:
         subject = trial.subject()
         random_backward(subject, subject.forward(subject.arguments))
@@ -72,6 +73,8 @@ def check(trial: Trial) -> Verdict:
 
 
 class Evaluator(BaseEvaluator):
+    """Expects the exception to stop the training."""
+
     def verdict(self, reports: Sequence[Any]) -> Verdict:
         return verdict_of(NothingRaised(self.trial.settings))
 
@@ -104,6 +107,7 @@ def _names_under(kind: type[BaseException]) -> Iterator[str]:
 
 
 def is_expected(settings: Mapping[str, Any], names: Collection[str], message: str) -> bool:
+    """Whether an exception with these class names and this message is the stated one."""
     # `torch.linalg.LinAlgError` calls itself `_LinAlgError`.
     public = [name.lstrip("_") for name in names]
     right_type = "type" not in settings or settings["type"].rpartition(".")[2].lstrip("_") in public
@@ -111,5 +115,6 @@ def is_expected(settings: Mapping[str, Any], names: Collection[str], message: st
 
 
 def expectation(settings: Mapping[str, Any]) -> str:
+    """The stated exception in words."""
     kind: str = settings.get("type", "an exception")
     return f'{kind} with "{settings["message"]}" in its message' if "message" in settings else kind

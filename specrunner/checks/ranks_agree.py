@@ -26,12 +26,16 @@ _STATE_FROM_A_SLICE = (
 
 
 class Recorder(RankRecorder):
+    """Asks for the state that is compared."""
+
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.records = frozenset(_kinds(trial))
 
 
 class Evaluator(BaseEvaluator):
+    """Compares each rank's state with that of rank 0."""
+
     _verdict: Verdict | None = None
 
     def see(self, ranks: Sequence[Step]) -> None:

@@ -18,6 +18,7 @@ _RERUNS_OF_A_RANDOM_OP = 30
 
 
 def check(trial: Trial) -> Verdict:
+    """Runs the op again from other seeds, and compares each run with the first."""
     subject = trial.subject()
     state = frozen(subject.parameters() | subject.buffers(), "")
 

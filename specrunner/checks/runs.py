@@ -46,6 +46,7 @@ class UnusedParameters(Finding):
 
 
 def check(trial: Trial) -> Verdict:
+    """Runs a forward and a backward, and looks for NaN and infinity in the results."""
     subject = trial.subject()
     output = subject.forward()
     results = dict(leaves(output, "output"))
@@ -80,6 +81,8 @@ def _is_opaque(value: Any) -> bool:
 
 
 class Recorder(RankRecorder):
+    """Looks for NaN and infinity in each step's output, loss, gradients and parameters."""
+
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.shares_training = trial.settings.get("backward", True)

@@ -49,10 +49,14 @@ _ROUNDING = (
 
 
 class Recorder(RankRecorder):
+    """Asks for the gradients and state of each step."""
+
     records = frozenset({"gradients", "parameters", "buffers", "attributes"})
 
 
 class Evaluator(BaseEvaluator):
+    """Repeats each step in one process, and compares the ranks with it."""
+
     _single: SingleRun
 
     def __init__(self, trial: Trial) -> None:

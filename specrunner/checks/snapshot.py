@@ -30,6 +30,7 @@ _UPDATE = "`specrunner run --update-snapshots`"
 
 
 def check(trial: Trial) -> Verdict:
+    """Compares the results with the snapshot or, under `--update-snapshots`, records them."""
     # A snapshot is of certain inputs, so `--seed` must not draw others.
     seed = trial.setup.seed - trial.setup.run_seed
     path = snapshots.path_of(trial.setup.folder, trial.case.info, trial.draw)

@@ -36,15 +36,19 @@ class CaseInfo:
 
     @property
     def name(self) -> str:
+        """The id without its file."""
         return f"{self.test}[{self.variant}]::{self.check}"
 
     @property
     def id(self) -> str:
+        """Such as `specs/ops.yaml::gelu[cpu,float64]::gradcheck`."""
         return f"{self.path}::{self.name}"
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """One check of one test, for one row, device and dtype. It gets one verdict."""
+
     info: CaseInfo
     check: Check
     skip: str | None = None
@@ -78,6 +82,8 @@ class Selection:
 
 @dataclass(frozen=True, slots=True)
 class Shard:
+    """Which part of a run this is, for a run that is split between machines."""
+
     number: int
     """From 1."""
     count: int
@@ -87,6 +93,8 @@ class Shard:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """Everything that a run will do, and the files that could not be read."""
+
     jobs: tuple[Job, ...]
     invalid: tuple[InvalidFile, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)
@@ -99,5 +107,6 @@ class Plan:
     warnings: tuple[str, ...] = ()
 
     def cases(self) -> Iterator[Case]:
+        """The cases of all jobs."""
         for job in self.jobs:
             yield from job.cases

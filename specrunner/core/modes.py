@@ -54,6 +54,8 @@ ONE_PROCESS_MODES = frozenset({"single", "train"})
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """The `fault` key: something that one rank does wrong on purpose, at one step."""
+
     rank: int
     step: int
     action: Literal["crash", "raise", "hang", "delay"]
@@ -62,6 +64,8 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Parallel:
+    """The `parallel` key."""
+
     mode: str
     world_size: int = 2
     samples: int = 8

@@ -14,6 +14,8 @@ from specrunner.core.findings import Finding
 
 
 class Status(StrEnum):
+    """How a case ended. It fails when the op is wrong, and is an error when nothing could be judged."""
+
     PASSED = "passed"
     FAILED = "failed"
     ERROR = "error"
@@ -21,10 +23,13 @@ class Status(StrEnum):
 
     @property
     def is_bad(self) -> bool:
+        """Whether it makes the run fail."""
         return self in (Status.FAILED, Status.ERROR)
 
 
 class ExitCode(IntEnum):
+    """The exit codes of `specrunner run`."""
+
     OK = 0
     FAILURES = 1
     INVALID = 2
@@ -46,6 +51,8 @@ INTERNAL_ERROR = "InternalError"
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A check's answer, in words."""
+
     status: Status
     headline: str = ""
     """One line. A pass may have one too, such as `10 of 10 samples succeeded`."""
@@ -69,6 +76,8 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """A case's verdict, with when and where it ran and what it printed."""
+
     case: CaseInfo
     verdict: Verdict
     started: float = 0.0
@@ -85,6 +94,7 @@ class Result:
 
     @property
     def flaky(self) -> bool:
+        """Whether it passed only on a retry."""
         return self.verdict.status is Status.PASSED and bool(self.earlier_attempts)
 
 
@@ -113,6 +123,7 @@ class Run:
 
     @property
     def exit_code(self) -> ExitCode:
+        """The exit code for the worst thing that happened."""
         verdicts = [result.verdict for result in self.results]
         if self.signal is not None:
             return ExitCode(128 + self.signal)
@@ -128,6 +139,8 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class RunStarted:
+    """The first event of a run."""
+
     cases: int
     invalid: tuple[InvalidFile, ...] = ()
 
@@ -141,6 +154,8 @@ class CaseFinished:
 
 @dataclass(frozen=True, slots=True)
 class RunFinished:
+    """The last event of a run, also of one that was interrupted."""
+
     run: Run
 
 
@@ -154,6 +169,7 @@ def joined(lists: Iterable[str]) -> str:
 
 
 def joined_properties(properties: Collection[Mapping[str, str]]) -> dict[str, str]:
+    """The properties of several machines or shards as those of one run."""
     names = dict.fromkeys(name for each in properties for name in each)
     return {name: joined(each.get(name, "") for each in properties) for name in names}
 
@@ -183,16 +199,20 @@ def verdict_of(finding: Finding, *advice: str, **fields: Any) -> Verdict:
 
 
 def passed(headline: str = "", *details: str, **fields: Any) -> Verdict:
+    """A verdict that the op is right."""
     return Verdict(Status.PASSED, headline, details, **fields)
 
 
 def failed(headline: str, *details: str, kind: str = "CheckFailed", **fields: Any) -> Verdict:
+    """A verdict that the op is wrong, from words. Checks use `verdict_of` with a finding."""
     return Verdict(Status.FAILED, headline, details, kind, **fields)
 
 
 def errored(headline: str, *details: str, kind: str = "SpecError", **fields: Any) -> Verdict:
+    """A verdict that nothing could be judged."""
     return Verdict(Status.ERROR, headline, details, kind, **fields)
 
 
 def skipped(headline: str) -> Verdict:
+    """A verdict that the case was not run, with the reason."""
     return Verdict(Status.SKIPPED, headline)

@@ -16,6 +16,8 @@ DEFAULT_TIMEOUT = 300.0
 
 @dataclass(frozen=True, slots=True)
 class Requirements:
+    """The `requires` key. A case is skipped on a machine that lacks one of these."""
+
     gpus: int = 0
     packages: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
@@ -38,6 +40,8 @@ class TorchSettings:
 
 @dataclass(frozen=True, slots=True)
 class Train:
+    """The `train` key."""
+
     loss: Formula | None = None
     optimizer: Name | Call | None = None
     scheduler: Name | Call | None = None
@@ -81,10 +85,12 @@ class Setup:
 
     @property
     def mode(self) -> str:
+        """A name in `core.modes.MODES`."""
         if self.parallel:
             return self.parallel.mode
         return "train" if self.train else "single"
 
     @property
     def device_kind(self) -> str:
+        """The device without its index, such as `cuda`."""
         return self.device.partition(":")[0]

@@ -58,4 +58,5 @@ class Draws:
 
     @property
     def verdicts(self) -> list[Verdict]:
+        """Each case's last verdict, in the order of the cases."""
         return [self._verdicts[case] for case in sorted(self._verdicts)]

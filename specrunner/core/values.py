@@ -1,4 +1,4 @@
-"""Descriptions of ops and values, with variables filled in. `build/` brings them to life."""
+"""Descriptions of ops and values, with variables filled in. `runtime/` builds them."""
 
 from __future__ import annotations
 

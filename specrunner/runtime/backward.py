@@ -21,13 +21,14 @@ from specrunner.runtime.tensors import as_entries
 
 
 def differentiable_outputs(output: Any) -> dict[str, Tensor]:
+    """The tensors of an output that are in the autograd graph, by name."""
     return {name: tensor for name, tensor in tensors_in(output, "output").items() if tensor.requires_grad}
 
 
 def random_gradient(tensor: Tensor, seed: int) -> Tensor:
-    """Random, since the gradient of a plain sum is zero for softmax and the norms.
+    """A gradient to send back, which is the same for every device and dtype up to the cast.
 
-    It is the same for every device and dtype, up to the cast.
+    It is random because the gradient of a plain sum is zero for softmax and the norms.
     """
     if tensor.is_nested:
         return torch.ones_like(tensor)
@@ -40,6 +41,7 @@ def random_gradient(tensor: Tensor, seed: int) -> Tensor:
 
 
 def random_gradients(subject: Subject, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A seeded random gradient for each output."""
     seed, draw = subject.setup.seed, subject.draw
     return {name: random_gradient(tensor, derived_seed(seed, name, draw)) for name, tensor in outputs.items()}
 
@@ -59,7 +61,7 @@ def send_back(
 
 
 def random_backward(subject: Subject, output: Any) -> dict[str, Tensor | None]:
-    """Gradients by name; empty when no output is in the graph."""
+    """Sends random gradients back. Returns each variable's, or none when no output is in the graph."""
     outputs = differentiable_outputs(output)
     return send_back(subject, outputs, random_gradients(subject, outputs)) if outputs else {}
 
@@ -86,6 +88,8 @@ def _pattern(sparse: Tensor) -> Tensor:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
+    """Copies of one call's output and gradients."""
+
     output: Any
     gradients: Mapping[str, Tensor | None]
     """For each variable; empty when no backward was asked for."""
@@ -112,7 +116,7 @@ def observe(
 def compare_gradients(
     comparison: Comparison, actual: Mapping[str, Tensor | None], expected: Mapping[str, Tensor | None]
 ) -> list[str]:
-    """No gradient counts as zero. Returns a note on the gradients that put nothing to the test."""
+    """Adds gradients to a comparison, a missing one as zero. Returns a note on those that are all zero."""
     zero = []
     for name in {**actual, **expected}:
         own, other = actual.get(name), expected.get(name)

@@ -16,7 +16,7 @@ from specrunner.runtime.torch_internals import compiled_graphs, compiling_like_e
 
 @contextmanager
 def fresh_compiler() -> Iterator[None]:
-    """Spans forward and backward, since the backward is compiled when it first runs."""
+    """Resets the compiler. Put it around the backward too, which is compiled when it first runs."""
     # After eight shapes or options of one function, torch would quietly run it uncompiled.
     torch.compiler.reset()
     try:
@@ -32,6 +32,7 @@ def fresh_compiler() -> Iterator[None]:
 
 
 def compiled_forward(subject: Subject, backend: bool | str) -> Any:
+    """Calls the op through `torch.compile`. It is an error if nothing was compiled."""
     name = backend if isinstance(backend, str) else "inductor"
     if name not in (known := torch.compiler.list_backends(exclude_tags=())):
         hint = suggestion(name, known) or " Try `true`, `aot_eager` or `eager`."

@@ -88,6 +88,7 @@ def spec_code(what: str) -> Iterator[None]:
 
 
 def blame(error: BaseException, stage: str) -> BuildError | OpRaised:
+    """Wraps an exception from a call of the op as the spec's fault or the op's."""
     if isinstance(error, ImportError):
         return BuildError(f"An import failed in the op's {stage}: {describe(error)}", *stack(error))
     if _raised_at_the_call(error):
@@ -103,6 +104,7 @@ def blame(error: BaseException, stage: str) -> BuildError | OpRaised:
 
 
 def message_of(error: BaseException) -> str:
+    """The exception's message, or nothing if it has none that can be read."""
     try:
         return str(error)
     except Exception:
@@ -111,15 +113,17 @@ def message_of(error: BaseException) -> str:
 
 
 def first_line(error: BaseException) -> str:
+    """The first line of the exception's message."""
     return message_of(error).strip().partition("\n")[0]
 
 
 def describe(error: BaseException) -> str:
+    """Such as `ValueError: the first line of its message`."""
     return ": ".join(filter(None, (type(error).__name__, first_line(error))))
 
 
 def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """Those that are neither ours nor plumbing, outermost first."""
+    """The traceback without the frames of specrunner and of code that only passes calls on."""
     return [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_plumbing(frame.filename)]
 
 
@@ -169,12 +173,14 @@ def _attribute_hint(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation failed, on any device."""
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message_of(
         error
     )
 
 
 def from_exception(error: BaseException) -> Verdict:
+    """The verdict for a check that ended with this exception."""
     cause = error.error if isinstance(error, OpRaised) else error
     if isinstance(error, DeviceAbsent):
         return skipped(error.headline)

@@ -20,6 +20,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def read_tensor(stored: Stored, folder: str) -> Tensor:
+    """The one tensor in a file, or the one under its `key`."""
     content = _read(stored, folder)
     if isinstance(content, Mapping) and len(content) == 1:
         (content,) = content.values()
@@ -31,6 +32,7 @@ def read_tensor(stored: Stored, folder: str) -> Tensor:
 
 
 def read_state(stored: Stored, folder: str) -> dict[str, Tensor]:
+    """A state dict from a file."""
     content = _read(stored, folder)
     if not isinstance(content, Mapping):
         raise BuildError(f"`{stored.path}` is not a state dict: it does not hold tensors by name.")
@@ -64,7 +66,7 @@ def _read(stored: Stored, folder: str) -> Any:
 
 
 def refuse_lfs_pointer(path: Path, shown: str) -> None:
-    """A checkout without Git LFS leaves a few lines of text in the place of each large file."""
+    """Raises for the few lines of text that a checkout without Git LFS has in place of a large file."""
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise BuildError(f"{shown} is a Git LFS pointer, not the data. Run `git lfs pull`.")

@@ -1,4 +1,4 @@
-"""Run torch code in float64, whatever dtypes it asks for inside."""
+"""Runs torch code in float64, whatever dtypes it asks for inside."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +24,7 @@ class Dtypes:
     """The dtype of its random numbers."""
 
     def include(self, dtype: torch.dtype) -> None:
+        """Notes that the forward has a result of this dtype."""
         if torch.finfo(dtype).eps > torch.finfo(self.narrowest).eps:
             self.narrowest = dtype.to_real()
 

@@ -60,9 +60,11 @@ class TensorMaker:
     draw: int
 
     def seed_of(self, name: str, traits: Traits) -> int:
+        """The seed for the tensor of this name: its own, or one derived from the test's."""
         return derived_seed(self.seed, name, self.draw) if traits.seed is None else traits.seed
 
     def filled(self, value: Filled, name: str) -> Tensor:
+        """A tensor from `shape` and `fill`."""
         traits = value.traits
         dtype = self._dtype_for(torch.int64 if value.fill == "integers" else torch.float64, traits)
         _require_memory(value.shape, dtype, name)
@@ -84,6 +86,7 @@ class TensorMaker:
         return tensor
 
     def written(self, value: Written, name: str) -> Tensor:
+        """A tensor from `values`."""
         with spec_code(f"Reading the `values` of `{name}`"):
             exact = torch.from_numpy(np.array(value.values))
         natural = exact.dtype if exact.dtype is torch.bool or exact.is_complex() else torch.float64
@@ -120,6 +123,7 @@ class TensorMaker:
 
 
 def is_present(device: torch.device) -> bool:
+    """Whether this machine has the device."""
     module = torch.get_device_module(device)
     return bool(module.is_available() and (device.index or 0) < module.device_count())
 
@@ -178,6 +182,7 @@ class Values:
         self._building: list[str] = []
 
     def named(self, name: str) -> Any:
+        """The input, option or given value of this name."""
         if name not in self._built:
             if name in self._building:
                 raise BuildError(f"`{name}` is computed from itself: {' → '.join([*self._building, name])}.")
@@ -187,6 +192,7 @@ class Values:
         return self._built[name]
 
     def build(self, value: Value, name: str, *, is_input: bool = False) -> Any:
+        """Builds any description. `name` seeds its random tensors, and inputs get gradients."""
         match value:
             case Filled() | Written() | Stored():
                 return self._finished(self._tensor(value, name), value.traits, name, is_input)
@@ -212,6 +218,7 @@ class Values:
                 return value
 
     def arguments_of(self, call: Call, name: str) -> tuple[list[Any], dict[str, Any]]:
+        """A call's positional and keyword arguments, built."""
         args = [self.build(item, item_name(name, index)) for index, item in enumerate(call.args)]
         return args, {key: self.build(item, f"{name}.{key}") for key, item in call.kwargs.items()}
 
@@ -275,18 +282,22 @@ class Values:
 
 @dataclass(frozen=True, slots=True)
 class Arguments:
+    """The values for one call of an op."""
+
     inputs: dict[str, Any]
     options: dict[str, Any]
     given: dict[str, Any]
 
     @classmethod
     def drawn(cls, values: Values) -> Arguments:
+        """Builds all of a setup's values."""
         setup = values.setup
         groups = (setup.inputs, setup.options, setup.given)
         return cls(*({name: values.named(name) for name in group} for group in groups))
 
     @property
     def named(self) -> dict[str, Any]:
+        """All three groups as one mapping."""
         return {**self.inputs, **self.options, **self.given}
 
     def tensors(self) -> dict[str, Tensor]:
@@ -298,6 +309,7 @@ class Arguments:
         }
 
     def map(self, change: Callable[[str, Tensor], Any]) -> Arguments:
+        """Arguments with each tensor replaced by `change(its name, it)`."""
         groups = (self.inputs, self.options, self.given)
         return Arguments(
             *({name: map_tensors(change, value, name) for name, value in g.items()} for g in groups)

@@ -39,7 +39,7 @@ AFTER_IMPORT: list[Callable[[], None]] = []
 
 
 def resolve(dotted: str, values: Iterable[str] = ()) -> Any:
-    """Imports what `dotted` needs. `values` are other words that its first one may be a slip for."""
+    """Imports what `dotted` needs. `values` are other words that its first one may be a typo for."""
     first, *rest = dotted.split(".")
     found = PREDEFINED[first] if first in PREDEFINED else _import(first)
     if found is None:

@@ -29,11 +29,12 @@ class FunctionLayer(nn.Module):
         self.function = function
 
     def forward(self, value: Any) -> Any:
+        """Calls the function."""
         return self.function(value)
 
 
 def build_op(op: Op, values: Values) -> Callable[..., Any]:
-    """A formula becomes a function of the values that it uses. A module is put on the case's device."""
+    """Builds the op. A module is put on the case's device, and a formula becomes a function."""
     setup = values.setup
     if isinstance(op, Formula):
         return values.function(op, [*setup.inputs, *setup.options, *setup.given])
@@ -111,6 +112,7 @@ def function_signature(function: type[torch.autograd.Function]) -> inspect.Signa
 
 
 def check_positions(op: Any, inputs: Sequence[str]) -> None:
+    """Raises if an input has the name of one of the op's parameters, but stands in another position."""
     if isinstance(op, nn.Sequential):
         return
     overloads = _overloads(type(op).forward, 1) if isinstance(op, nn.Module) else _known_overloads(op)
@@ -161,7 +163,7 @@ def _from_signature(signature: inspect.Signature, skipped: int) -> _Parameters:
 
 
 def python_names(schema: Any) -> list[str]:
-    """Python's bindings call `self` `input`."""
+    """The names of an operator's arguments in Python, where `self` is called `input`."""
     names = [argument.name for argument in schema.arguments]
     return names if "input" in names else ["input" if name == "self" else name for name in names]
 
@@ -176,6 +178,7 @@ Made = TypeVar("Made")
 
 
 def make(key: str, factory: Name | Call, first: Any, values: Values, kind: type[Made]) -> Made:
+    """Calls an optimizer's, scheduler's or transform's factory on `first`, and checks what it returns."""
     target = resolve(factory.dotted)
     args, kwargs = values.arguments_of(factory, key) if isinstance(factory, Call) else ([], {})
     with spec_code(f"The {key} `{factory.dotted}`"):

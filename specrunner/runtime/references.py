@@ -22,7 +22,7 @@ from specrunner.runtime.trial import Trial
 
 @contextmanager
 def as_reference() -> Iterator[None]:
-    """Another op that raises says nothing about the tested one, so the case is an error and no failure."""
+    """Around the reference's code. What it raises says nothing about the op, so the case is an error."""
     try:
         yield
     except OpRaised as raised:
@@ -36,7 +36,10 @@ def as_reference() -> Iterator[None]:
 
 
 def with_op(setup: Setup, op: Op) -> Setup:
-    """A formula replaces the test's `call` too, and one that names `model` calls on the test's own op."""
+    """The setup with another op.
+
+    A formula replaces the test's `call` too, and one that names `model` is a call of the test's own op.
+    """
     if not isinstance(op, Formula):
         return dataclasses.replace(setup, op=op)
     if "model" in op.names and "model" not in {**setup.inputs, **setup.options, **setup.given}:
@@ -45,7 +48,7 @@ def with_op(setup: Setup, op: Op) -> Setup:
 
 
 def build_reference(trial: Trial, setup: Setup, device: torch.device) -> Subject:
-    """`eval` and `weights` are written for the tested op, and must not trip over a plain function."""
+    """Builds the reference. It ignores `weights`, and `eval` unless it is a module."""
     reference = Subject(dataclasses.replace(setup, eval=False, weights=None), device, trial.draw)
     if setup.eval:
         for module in reference.modules().values():
@@ -73,6 +76,7 @@ def share_arguments(subject: Subject, reference: Subject, own: Collection[str]) 
 
 
 def share_weights(subject: Subject, reference: Subject) -> None:
+    """Copies the op's parameters and saved buffers to the reference, pairing them by name."""
     ours, theirs = subject.parameters(), reference.parameters()
     if ours.keys() != theirs.keys():
         raise _left_over(ours, theirs)
@@ -86,7 +90,7 @@ def share_weights(subject: Subject, reference: Subject) -> None:
 
 
 def rearranged(arguments: Arguments, layout: str) -> Arguments:
-    """New leaves, in the layout wherever they can take it."""
+    """Copies of the arguments, each in the layout if it can take it."""
 
     def change(name: str, tensor: Tensor) -> Tensor:
         if layout in SPARSE_LAYOUTS and not is_inexact(tensor.dtype):
@@ -107,6 +111,7 @@ def rearranged(arguments: Arguments, layout: str) -> Arguments:
 
 
 def in_layout(tensor: Tensor, layout: str) -> Tensor:
+    """The tensor in that layout, or as it is if it has the wrong number of axes for it."""
     fits = tensor.dim() in _AXES_FOR_LAYOUT.get(layout, (tensor.dim(),))
     return arrange(tensor, layout, "") if fits and tensor.dim() else tensor
 

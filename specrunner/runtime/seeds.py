@@ -13,6 +13,7 @@ _STREAM = np.random.RandomState()
 
 
 def derived_seed(seed: int, name: str, draw: int) -> int:
+    """A 32-bit seed for one named thing in one draw. Snapshots rest on its staying the same."""
     digest = hashlib.sha256(f"{seed}:{name}:{draw}".encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:4], "big")
 
@@ -24,6 +25,7 @@ def stream(seed: int) -> np.random.RandomState:
 
 
 def seed_globals(seed: int, device: torch.device) -> None:
+    """Seeds the global generators of Python, numpy and torch."""
     seed %= 2**32
     random.seed(seed)
     np.random.seed(seed)

@@ -59,6 +59,8 @@ class Unreadable(BuildError):
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """One case's results, and fingerprints of what they were computed from."""
+
     case: str
     results: Mapping[str, Tensor | str | None]
     gradients: bool
@@ -68,12 +70,12 @@ class Snapshot:
 
 
 def identity(case: CaseInfo, draw: int) -> str:
-    """The same wherever the spec's folder is, and from wherever the run starts."""
+    """Names a case and draw, wherever the spec's folder is and wherever the run starts."""
     return f"{PurePosixPath(case.path).name}::{case.name}" + (f"::draw {draw + 1}" if draw else "")
 
 
 def path_of(folder: str, case: CaseInfo, draw: int) -> Path:
-    """The words are for people. The hash keeps apart names that differ only in case, accents or signs."""
+    """The snapshot's file. A hash keeps apart names that differ only in case, accents or signs."""
     digest = hashlib.sha256(identity(case, draw).encode(errors="surrogatepass")).hexdigest()[:16]
     words = f"{PurePosixPath(case.path).stem[:24]} {case.test[:40]} {case.variant[:32]}"
     return Path(
@@ -82,7 +84,7 @@ def path_of(folder: str, case: CaseInfo, draw: int) -> Path:
 
 
 def write(path: Path, snapshot: Snapshot) -> None:
-    """Readers, and other writers, see the old file or the whole new one."""
+    """Writes the file in one step, so that readers and other writers never see half of it."""
     tensors = {name: result for name, result in snapshot.results.items() if isinstance(result, Tensor)}
     header = {
         "format": FORMAT,
@@ -112,6 +114,7 @@ def write(path: Path, snapshot: Snapshot) -> None:
 
 
 def read(path: Path, case: str) -> Snapshot:
+    """Reads the snapshot of `case`. Raises `Unreadable` for a damaged file or that of another case."""
     try:
         refuse_lfs_pointer(path, "The snapshot file")
         # In one go: `safe_open` opens a file twice, and another run may replace it in between.
@@ -180,7 +183,10 @@ _FREQUENCIES = (1.0, 2.3, 3.7)
 
 
 def fingerprints(named: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Strict JSON."""
+    """A few numbers for each value, as strict JSON: enough to tell later whether it has changed.
+
+    A hash would be smaller, but random draws and formulas round differently from machine to machine.
+    """
     return {full: _fingerprint(leaf) for name, value in named.items() for full, leaf in leaves(value, name)}
 
 

@@ -49,9 +49,11 @@ class Subject:
         return found
 
     def parameters(self) -> dict[str, Tensor]:
+        """The parameters of the op and of any modules among its arguments."""
         return self._state(nn.Module.named_parameters)
 
     def buffers(self) -> dict[str, Tensor]:
+        """The buffers of the op and of any modules among its arguments."""
         return self._state(nn.Module.named_buffers)
 
     def tensors(self) -> dict[str, Tensor]:
@@ -63,10 +65,12 @@ class Subject:
         return {name: tensor for name, tensor in self.tensors().items() if tensor.requires_grad}
 
     def move_off_constants(self) -> None:
+        """Gives random values to weights that start as constants, unless the test sets `weights`."""
         if self.setup.weights is None:
             move_off_constants(self.parameters(), self.setup.seed)
 
     def seed_call(self, salt: str = "") -> None:
+        """Seeds the global generators for a call. Another `salt` gives other numbers."""
         seed_globals(derived_seed(self.setup.seed, f"<call{salt}>", self.draw), self.device)
 
     def forward(self, arguments: Arguments | None = None, *, salt: str = "") -> Any:
@@ -111,6 +115,7 @@ class Subject:
         return torch.func.functional_call(self._holder, state, (lambda: call(arguments),))
 
     def autocast(self) -> AbstractContextManager[Any]:
+        """The autocast that the test's `settings` ask for, if any."""
         dtype = self.setup.settings.autocast
         return torch.autocast(self.device.type, dtype_named(dtype)) if dtype else nullcontext()
 

@@ -17,11 +17,13 @@ from specrunner.runtime.errors import BuildError
 
 
 def dtype_named(name: str) -> torch.dtype:
+    """The dtype for a name such as `float32`."""
     dtype: torch.dtype = getattr(torch, name)
     return dtype
 
 
 def name_of(dtype: torch.dtype) -> str:
+    """A dtype's name, such as `float32`."""
     return str(dtype).removeprefix("torch.")
 
 
@@ -40,6 +42,7 @@ def following(natural: torch.dtype, case: torch.dtype) -> torch.dtype:
 
 
 def cast(tensor: Tensor, dtype: torch.dtype, name: str) -> Tensor:
+    """The tensor in another dtype. It is an error if that dtype cannot hold its entries."""
     if tensor.is_complex() and not dtype.is_complex:
         raise BuildError(f"`{name}` has complex entries, which {name_of(dtype)} cannot hold.")
     if not is_inexact(dtype) and dtype not in (torch.bool, tensor.dtype) and tensor.numel():
@@ -74,6 +77,7 @@ SPARSE_LAYOUTS = frozenset({"sparse_coo", "sparse_csr"})
 
 
 def arrange(tensor: Tensor, layout: str, name: str) -> Tensor:
+    """The same numbers in a memory layout, such as `channels_last`."""
     dense = tensor.to_dense()
     if layout == "contiguous":
         return dense.contiguous()
@@ -121,6 +125,7 @@ def _with_gaps(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
 
 
 def place(module: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    """Moves a module to a device, and casts it if the dtype is a floating one."""
     if not is_inexact(dtype):
         return module.to(device)
     # `Module.to` would drop the imaginary part of a complex weight in a real case.
@@ -159,6 +164,7 @@ def _from_numpy(value: Any) -> Tensor:
 
 
 def widened(tensor: Tensor) -> Tensor:
+    """The tensor in float64 or complex128."""
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
@@ -168,6 +174,7 @@ def position(flat_index: int, shape: torch.Size) -> str:
 
 
 def entry_at(tensor: Tensor, flat_index: int, digits: int = 9) -> str:
+    """One entry as text."""
     value = tensor.reshape(-1)[flat_index].item()
     return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
@@ -191,4 +198,5 @@ def not_finite(name: str, value: Any) -> str | None:
 
 
 def widest(dtype: torch.dtype) -> torch.dtype:
+    """complex128 for a complex dtype, and else float64."""
     return torch.complex128 if dtype.is_complex else torch.float64

@@ -37,14 +37,17 @@ class Trial:
 
     @property
     def device(self) -> torch.device:
+        """The device that the case runs on."""
         return self.devices[0]
 
     @property
     def check(self) -> Check:
+        """The check, as the test asks for it."""
         return self.case.check
 
     @property
     def settings(self) -> Mapping[str, Any]:
+        """The settings that the test gives the check."""
         return self.case.check.settings
 
     def bounds(self, *dtypes: torch.dtype) -> Bounds:
@@ -59,6 +62,7 @@ class Trial:
 
 
 def code_of(check: Check) -> ModuleType:
+    """Imports the module with the check's code."""
     return importlib.import_module(check.manifest.module)
 
 

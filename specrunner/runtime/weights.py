@@ -20,6 +20,7 @@ from specrunner.runtime.seeds import derived_seed, stream
 
 @torch.no_grad()
 def load_weights(module: nn.Module, weights: Weights, values: Values) -> None:
+    """Applies the `weights` key: a file, `random`, or values by name."""
     if isinstance(weights, Stored):
         _load_file(module, read_state(weights, values.setup.folder), weights.path)
     elif isinstance(weights, str):
@@ -35,7 +36,10 @@ def load_weights(module: nn.Module, weights: Weights, values: Values) -> None:
 
 @torch.no_grad()
 def move_off_constants(parameters: Mapping[str, Tensor], seed: int) -> None:
-    """A backward that forgets a weight is right for as long as that weight is all ones."""
+    """Gives random values to parameters whose entries are all the same.
+
+    Weights that start as all ones or all zeros can hide a wrong backward.
+    """
     for name, parameter in parameters.items():
         if not parameter.requires_grad or not parameter.numel() or parameter.layout is not torch.strided:
             continue

@@ -33,6 +33,7 @@ class Slice:
         self._ready.append(self.drawn.copies())
 
     def copies(self) -> Arguments:
+        """Arguments that the op may overwrite."""
         return self._ready.pop() if self._ready else self.drawn.copies()
 
 
@@ -50,6 +51,7 @@ class Batch:
         self.size = next(iter(self.lengths.values()), 0)
 
     def slices(self, context: RankContext, micro_batches: int) -> list[Slice]:
+        """This rank's slice of each micro-batch."""
         if not self.size:
             return [Slice(self._cut(0, 0), self.axes, 1, 1 / micro_batches) for _ in range(micro_batches)]
         if micro_batches > self.size:

@@ -12,6 +12,8 @@ from specrunner.core.wording import listed
 
 @dataclass(slots=True)
 class Clues:
+    """What the comparison has seen that may point to a cause."""
+
     unshared: list[str] = field(default_factory=list)
     """Plain attributes that some rank starts with other values in."""
     unshared_buffers: list[str] = field(default_factory=list)
@@ -60,6 +62,7 @@ def cause(setup: Setup, first: str, step: int, clues: Clues) -> tuple[str, ...]:
 
 
 def random_op(setup: Setup) -> str:
+    """What to tell the author of an op that draws random numbers."""
     if setup.eval:
         return (
             "Training draws random numbers even with `eval: true`, so it cannot equal a single run. "

@@ -23,7 +23,7 @@ from specrunner.training.records import Named
 
 
 def save(training: Training) -> bytes:
-    """Sharded tensors are saved whole."""
+    """The state of the modules, optimizer, scheduler and mode, with sharded tensors whole."""
     updater = training.updater
     with op_code("saving of the checkpoint"):
         state: dict[str, Any] = {
@@ -47,6 +47,7 @@ def save(training: Training) -> bytes:
 
 
 def load(saved: bytes) -> dict[str, Any]:
+    """The state that `save` wrote."""
     with op_code("loading of the checkpoint"):
         # This very process wrote it, and a module's extra state may be any object.
         state: dict[str, Any] = torch.load(io.BytesIO(saved), weights_only=False)
@@ -63,6 +64,7 @@ def restore_op(rank: Rank, state: dict[str, Any]) -> Subject:
 
 
 def resume(rank: Rank, subject: Subject, state: dict[str, Any]) -> Training:
+    """Wraps a restored op, and restores its optimizer, scheduler and mode."""
     training = rank.start(subject, state["mode"])
     if not (updater := training.updater):
         return training
@@ -79,6 +81,13 @@ def resume(rank: Rank, subject: Subject, state: dict[str, Any]) -> Training:
 
 
 class ReductionOrder:
+    """Keeps a resumed run on the unbroken run's path while DDP adds its gradients in another order.
+
+    The two differ only by rounding, but Adam turns a gradient that is only rounding into a step of full size.
+    In half precision a real mistake can be as small as that rounding, so the rank's own gradients, from
+    before the exchange, must be identical.
+    """
+
     def __init__(self, saved_after: int) -> None:
         self._saved_after = saved_after
         self._kept: dict[int, list[tuple[Named, Named]]] = defaultdict(list)
@@ -99,6 +108,7 @@ class ReductionOrder:
             ]
 
     def keep(self, unbroken: Training, number: int) -> None:
+        """Keeps the unbroken run's gradients for a step in which the order may differ."""
         if self._settles(unbroken, number):
             exchanged = {name: each.clone() for name, each in gradients_of(unbroken).items()}
             self._kept[number].append((self._take_local(), exchanged))

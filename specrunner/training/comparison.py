@@ -46,7 +46,7 @@ def comparison(
 def add_tensors(
     found: Comparison, name: str, actual: Tensor | None, expected: Tensor | None, phrase: str
 ) -> None:
-    """`found.add`, less the cost of its wide copies where no entry is even `atol` away."""
+    """Adds two tensors to a comparison, but spares its float64 copies if no entry is `atol` away."""
     if (
         actual is None
         or expected is None
@@ -62,6 +62,7 @@ def largest(tensor: Tensor) -> float:
 
 
 def distance(actual: Tensor, expected: Tensor) -> float:
+    """The largest difference between two entries; infinite for a NaN or another shape."""
     if actual.shape != expected.shape:
         return math.inf
     pairs = zip(_pieces(actual), _pieces(expected), strict=True)
@@ -95,6 +96,8 @@ def _pieces(tensor: Tensor) -> Iterator[Tensor]:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """One way in which the ranks differ from the single run."""
+
     kind: str
     """`loss`, `gradient`, `parameter` or `buffer`."""
     rank: int | None
@@ -136,6 +139,7 @@ class StepComparison:
     def evaluation(
         self, ranks: Mapping[int, LossAndGradients], own: LossAndGradients, slack: Slack
     ) -> list[Difference]:
+        """Compares the loss, and the gradients up to the first rank that differs."""
         # An entry that is zero in exact arithmetic is a sum of terms as large as those of its layer.
         layers: dict[str, float] = defaultdict(float)
         for name, gradient in own.gradients.items():
@@ -159,6 +163,7 @@ class StepComparison:
         return found
 
     def state(self, kind: str, ranks: Mapping[int, Named], own: Named) -> list[Difference]:
+        """Compares parameters or buffers, up to the first rank that differs."""
         for rank, theirs in distinct(ranks).items():
             found = comparison(self._trial, _SINGLE, 0)
             for name, either in (own | theirs).items():
@@ -195,15 +200,17 @@ class StepComparison:
 
 
 def mean_loss(ranks: Mapping[int, LossAndGradients]) -> float:
+    """The loss of the whole batch."""
     return sum(each.loss for each in ranks.values()) / len(ranks)
 
 
 def identity(tensors: Named) -> tuple[object, ...]:
-    """Equal for ranks that agree to the last bit, whose tensors arrive as the same objects."""
+    """A key that is equal for ranks that agree to the last bit, whose tensors arrive as one object."""
     return (*tensors, *map(id, tensors.values()))
 
 
 def distinct(ranks: Mapping[int, Named]) -> dict[int, Named]:
+    """The ranks less those that agree to the last bit with an earlier one."""
     firsts = {identity(tensors): rank for rank, tensors in reversed(list(ranks.items()))}
     return {rank: ranks[rank] for rank in sorted(firsts.values())}
 
@@ -214,5 +221,7 @@ def _layer(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Slack:
+    """How far rounding alone can move a step's loss and each of its gradients."""
+
     loss: float = 0.0
     gradients: dict[str, float] = field(default_factory=dict)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class RankContext:
-    """As it stands, the context of a process that trains alone."""
+    """A rank's number, world size and devices. This base class is for a process that trains alone."""
 
     devices: tuple[torch.device, ...]
     """One, or under `data_parallel` one for each replica."""
@@ -25,10 +25,12 @@ class RankContext:
 
     @property
     def device(self) -> torch.device:
+        """The rank's first device."""
         return self.devices[0]
 
     @property
     def in_group(self) -> bool:
+        """Whether there is a process group."""
         return False
 
     def total(self, tensor: Tensor) -> Tensor:
@@ -36,7 +38,7 @@ class RankContext:
         return tensor.detach().clone()
 
     def take_from_rank_zero(self, tensors: Iterable[Tensor]) -> None:
-        pass
+        """Overwrites the tensors with those of rank 0."""
 
 
 class ProcessGroupContext(RankContext):
@@ -60,12 +62,14 @@ class ProcessGroupContext(RankContext):
 
 
 def use_loopback() -> None:
-    """Or a process group on one host would listen on its public address."""
+    """Keeps a process group on one host from listening on the host's public address."""
     name = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)
 
 
 class SimulatedGroup:
+    """Ranks as threads of one process, which run one at a time and meet only to sum a tensor."""
+
     def __init__(self, device: torch.device, world_size: int) -> None:
         self.contexts = [_SimulatedRank((device,), rank, world_size, self) for rank in range(world_size)]
         self._turn = threading.Lock()
@@ -73,14 +77,15 @@ class SimulatedGroup:
         self._total = torch.empty(0)
         self._barrier = threading.Barrier(world_size, self._add_up)
 
-    def play(self, parts: Sequence[Callable[[], object]]) -> None:
+    def run(self, parts: Sequence[Callable[[], object]]) -> None:
         """Runs one function for each context, and raises what the first that failed has raised."""
         with ThreadPoolExecutor(len(parts)) as threads:
-            errors = [each.exception() for each in [threads.submit(self._play, part) for part in parts]]
+            errors = [each.exception() for each in [threads.submit(self._run, part) for part in parts]]
         if error := next((each for each in errors if each and not _is_left_waiting(each)), None):
             raise error
 
     def total(self, rank: int, tensor: Tensor) -> Tensor:
+        """Waits for every rank's tensor, and returns their sum."""
         self._terms[rank] = tensor.detach()
         self._turn.release()
         try:
@@ -92,7 +97,7 @@ class SimulatedGroup:
     def _add_up(self) -> None:
         self._total = torch.stack([self._terms[rank] for rank in sorted(self._terms)]).sum(0)
 
-    def _play(self, part: Callable[[], object]) -> None:
+    def _run(self, part: Callable[[], object]) -> None:
         # A GPU has one thread for all backwards, and a context that waited in it would hold up the others.
         with self._turn, torch.autograd.set_multithreading_enabled(False):
             try:

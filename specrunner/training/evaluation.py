@@ -1,4 +1,7 @@
-"""Turns what the ranks record into a verdict for each check."""
+"""Turns what the ranks record into a verdict for each check.
+
+Evaluators run outside the ranks' process group, and call no collective.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,8 @@ from specrunner.training.records import Record, Report, Step, Trained
 
 
 class Evaluators:
+    """Hands the ranks' records to the evaluator of each check that shares a training."""
+
     def __init__(self, trials: Sequence[Trial]) -> None:
         self._trials = trials
         self._evaluators = [evaluator_for(trial) for trial in trials]
@@ -58,6 +63,8 @@ class Evaluators:
 
 
 class BaseEvaluator:
+    """The base of a check's `Evaluator`. It also serves a check that has none."""
+
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
 
@@ -65,7 +72,7 @@ class BaseEvaluator:
         """Called with each step that is recorded. It must keep no tensors."""
 
     def verdict(self, reports: Sequence[Any]) -> Verdict:
-        """From what each rank's recorder reported, which here is a verdict of its own."""
+        """The verdict from each rank's report. By default, reports are verdicts and the worst counts."""
         if not all(isinstance(report, Verdict) for report in reports):
             return errored(
                 f"The check `{self.trial.check.name}` has no `Recorder` or `Evaluator` with a verdict."
@@ -76,15 +83,17 @@ class BaseEvaluator:
         return placed(worst, on_rank(self.trial, rank)) if worst.status is Status.FAILED else worst
 
     def verdict_on(self, failure: Failure) -> Verdict:
-        """For a training that stopped."""
+        """The verdict for a training that stopped."""
         return failure.verdict
 
 
 def evaluator_for(trial: Trial) -> BaseEvaluator:
+    """The evaluator of the trial's check."""
     return getattr(code_of(trial.check), "Evaluator", BaseEvaluator)(trial)
 
 
 def train_and_evaluate(trials: Sequence[Trial]) -> list[Verdict]:
+    """Trains and evaluates in this one process, for modes without a process group."""
     draws = Draws(len(trials), trials[0].setup.repeat)
     for draw, cases in draws:
         chosen = [trials[case] for case in cases]

@@ -32,6 +32,8 @@ OnGradients: TypeAlias = Callable[[float], None]
 
 
 class Training:
+    """One rank's op, wrapper and optimizer, and the step that trains them."""
+
     def __init__(
         self, subject: Subject, context: RankContext, mode: type[Mode], saved: Mapping[str, Any] | None = None
     ) -> None:
@@ -55,21 +57,24 @@ class Training:
 
     @property
     def has_output(self) -> bool:
+        """Whether a step calls the op and keeps its output. A loss formula may call it itself."""
         return self._loss.needs_output
 
     def batch(self, number: int) -> Batch:
+        """The whole batch of a step. Steps count from 1."""
         return Batch(self.subject, self.subject.draw + number - 1)
 
     def slices(self, batch: Batch) -> list[Slice]:
+        """This rank's slice of each micro-batch."""
         return batch.slices(self.context, self.settings.accumulate)
 
     def seed(self, number: int, salt: str) -> None:
-        """A step's random numbers depend on no earlier step, so a resumed run draws the same."""
+        """Seeds a step. Its random numbers depend on no earlier step, so a resumed run draws the same."""
         draw = self.subject.draw + number - 1
         seed_globals(derived_seed(self.subject.setup.seed, f"<step {salt}>", draw), self.context.device)
 
     def step(self, number: int, slices: Sequence[Slice], on_gradients: OnGradients | None = None) -> bool:
-        """Returns whether the step ended in a synchronisation."""
+        """Runs one step, and returns whether it ended in a synchronisation of the ranks."""
 
         def closure() -> Tensor:
             loss = self.find_gradients(slices)
@@ -84,11 +89,12 @@ class Training:
         return self.mode.after_step(number)
 
     def find_gradients(self, slices: Sequence[Slice]) -> float:
-        """Returns the weighted loss."""
+        """Runs the forward and backward of each slice, and returns the weighted loss."""
         self.forget_gradients()
         return sum(self._backward(part, last=part is slices[-1]) for part in slices)
 
     def forget_gradients(self) -> None:
+        """Clears the gradients."""
         self.mode.replica.zero_grad()
 
     @torch.no_grad()
@@ -170,6 +176,8 @@ _DEFAULT_OPTIMIZER = Call("optim.SGD", (), {"lr": 0.1})
 
 
 class Updater:
+    """The optimizer with its scheduler and gradient clipping."""
+
     def __init__(self, train: Train, parameters: Mapping[str, Tensor], values: Values) -> None:
         self.parameters = parameters
         self._clip_norm = train.clip_grad_norm

@@ -23,6 +23,8 @@ from specrunner.training.context import RankContext
 
 
 class Loss:
+    """Computes the loss of one slice from the op's output."""
+
     def __init__(self, formula: Formula | None, subject: Subject, context: RankContext) -> None:
         self._formula = formula
         self._subject = subject

@@ -40,11 +40,15 @@ _CRASH_STATUS = 70
 
 
 class Barrier(Protocol):
+    """How a rank waits for the others, and sends its records."""
+
     def __call__(self, place: str, record: Record | None = None) -> None:
         """Returns when every rank is at `place`, such as `before step 2`. The evaluators get the records."""
 
 
 class Rank:
+    """Runs the training that a job's checks share, and then each check's own part."""
+
     shared: Training
     """The training that the checks share, once it has begun."""
 
@@ -59,6 +63,7 @@ class Rank:
         self._hints: list[str] = []
 
     def run(self) -> None:
+        """Does all of it. Pass an exception from here to `failure`."""
         recorders = [recorder_for(trial) for trial in self._trials]
         notes: tuple[str, ...] = ()
         if watching := [recorder for recorder in recorders if recorder.shares_training]:
@@ -84,6 +89,7 @@ class Rank:
         return subject
 
     def start(self, subject: Subject | None = None, saved: dict[str, Any] | None = None) -> Training:
+        """Begins a training, of a fresh op unless one is given. `saved` is a mode's state to resume."""
         subject = subject or self.build()
         self.meet("before training")
         return Training(subject, self.context, self.mode, saved)
@@ -100,6 +106,7 @@ class Rank:
         return slices
 
     def seed(self, training: Training, number: int) -> None:
+        """Seeds a step, differently on each rank."""
         training.seed(number, f"rank {self.context.rank}")
 
     def _train(self, recorders: Sequence[RankRecorder]) -> None:
@@ -151,16 +158,18 @@ class Rank:
 
 
 def parts_of_batch(setup: Setup) -> int:
+    """Into how many slices a step's batch is cut, over all ranks and micro-batches."""
     return (setup.parallel.world_size if setup.parallel else 1) * (setup.train or Train()).accumulate
 
 
 def gradients_of(training: Training) -> Named:
+    """The gradient of each parameter that has one."""
     return {name: each.grad for name, each in training.subject.parameters().items() if each.grad is not None}
 
 
 @torch.no_grad()
 def state_of(training: Training, kinds: frozenset[Kind]) -> dict[Kind, Named]:
-    """Whole tensors, which may be the live ones."""
+    """The training's state of these kinds. Its tensors are whole, and may be the live ones."""
     subject = training.subject
     found: dict[Kind, dict[str, Any]] = {}
     if "parameters" in kinds:
@@ -185,6 +194,11 @@ def _whole(training: Training, values: dict[str, Any]) -> Named:
 
 
 class RankRecorder:
+    """The base of a check's `Recorder`, which runs on each rank and calls no collective.
+
+    It also serves a check that has none.
+    """
+
     shares_training = True
     """False for one that only looks at runs of its own."""
     records: frozenset[Kind] = frozenset()
@@ -205,6 +219,7 @@ class RankRecorder:
 
 
 def recorder_for(trial: Trial) -> RankRecorder:
+    """The recorder of the trial's check."""
     return getattr(code_of(trial.check), "Recorder", RankRecorder)(trial)
 
 
@@ -216,7 +231,7 @@ def on_rank(trial: Trial, rank: int, step: int = 0) -> str:
 
 
 def failure_of(error: BaseException, where: str, hints: Iterable[str] = ()) -> Failure:
-    """`where` opens the headline, as in `On rank 1, in step 2`."""
+    """Why an exception stopped a training. `where` is such as `On rank 1, in step 2`."""
     verdict = error.verdict if isinstance(error, Stopped) else from_exception(error)
     if isinstance(error, Explained):
         verdict = dataclasses.replace(
@@ -234,5 +249,6 @@ def _uncapitalised(sentence: str) -> str:
 
 
 def placed(verdict: Verdict, where: str, *hints: str) -> Verdict:
+    """The verdict with `where` before its headline, and `hints` before its details."""
     headline = f"{where}: {_uncapitalised(verdict.headline)}" if where else verdict.headline
     return dataclasses.replace(verdict, headline=headline, details=(*hints, *verdict.details))

@@ -22,6 +22,8 @@ Named: TypeAlias = dict[str, Tensor]
 
 @dataclass(slots=True)
 class LossAndGradients:
+    """What one forward and backward of a step gave."""
+
     loss: float
     """Weighted, so that the mean over the ranks is the whole batch's."""
     gradients: Named
@@ -65,7 +67,7 @@ def pack(record: Record) -> tuple[bytes, dict[bytes, bytes]]:
 
 
 def unpack(packed: list[bytes], blobs: Mapping[bytes, bytes]) -> list[Record]:
-    """Equal tensors come out as one object."""
+    """The records that `pack` packed. Equal tensors come out as one object."""
     tensors = {digest: _tensor(pickle.loads(blob)) for digest, blob in blobs.items()}
     return [_Unpacker(each, tensors).load() for each in packed]
 

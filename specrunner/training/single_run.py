@@ -43,7 +43,7 @@ Compare = Callable[[int, int, LossAndGradients], Named]
 
 
 class SingleRun:
-    """It has one replica for the whole batch or, where ranks step on their own, one for each rank."""
+    """One replica for the whole batch or, in a mode whose ranks step on their own, one for each rank."""
 
     _seed: Callable[[], None]
 
@@ -58,9 +58,11 @@ class SingleRun:
             self._start_again_in_a_group(raised)
 
     def ranks_of(self, replica: int, world_size: int) -> Sequence[int]:
+        """The ranks that one of its replicas stands for."""
         return [replica] if self._group else range(world_size)
 
     def step(self, number: int, compare: Compare) -> None:
+        """Trains one step, and calls `compare` when its gradients are known."""
         try:
             self._step(number, compare)
         except OpRaised as raised:
@@ -70,7 +72,7 @@ class SingleRun:
             self._step(number, compare)
 
     def rounding_slack(self) -> Slack | None:
-        """For the step that is being compared. In float64 there is no need, nor for ranks that are played."""
+        """For the step that is being compared. In float64 there is no need, nor for simulated ranks."""
         replica = self.trainings[0]
         if self._group or self._trial.setup.dtype in ("float64", "complex128"):
             return None
@@ -113,7 +115,7 @@ class SingleRun:
         self._seed()
         before = _generators(first.context.device)
         if self._group:
-            self._group.play(steps)
+            self._group.run(steps)
         else:
             steps[0]()
         self.drew_random_numbers = _generators(first.context.device) != before
@@ -161,7 +163,13 @@ _MOST_OF_LOSS, _MOST_OF_GRADIENT = 0.01, 0.05
 
 
 def rounding_slack(training: Training, slices: Sequence[Slice], seed: Callable[[], None]) -> Slack:
-    """Leaves the training as it finds it. `seed` sets the step's random numbers."""
+    """How far rounding alone can move a step's loss and gradients, found by trying.
+
+    In float32, a network with a million ReLUs soon has one whose input rounds to the other side of zero on a
+    rank, and an ill-conditioned one loses digits. No fixed tolerance fits both these and real mistakes. So the
+    step is repeated with its weights and inputs moved by a few roundings, in opposite pairs so that one of
+    each pair crosses any kink that is that near. The training is left as it was found.
+    """
 
     def evaluate(pair: int, sign: int) -> LossAndGradients:
         generator = torch.Generator().manual_seed(pair)

@@ -15,6 +15,7 @@ from specrunner.training.context import RankContext
 
 
 def synchronise_batch_norms(subject: Subject, context: RankContext) -> None:
+    """Replaces the op's batch norms with ones that take their statistics over all ranks."""
     model = subject.model
     if not isinstance(model, nn.Module) or not any(isinstance(each, BatchNorm) for each in model.modules()):
         raise BuildError("`sync_batchnorm` has no effect, since the op has no batch norm. Remove it.")

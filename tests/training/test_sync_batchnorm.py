@@ -24,7 +24,7 @@ def on_ranks(layer, x, incoming, sizes, steps=1):
             outputs[rank] = layers[rank](inputs[rank])
         outputs[rank].backward(incoming.split(sizes)[rank])
 
-    group.play([functools.partial(part, rank) for rank in range(len(sizes))])
+    group.run([functools.partial(part, rank) for rank in range(len(sizes))])
     return torch.cat(outputs), torch.cat([each.grad for each in inputs]), layers
 
 

@@ -20,10 +20,12 @@ from specrunner.training.context import RankContext
 
 
 class Mode:
+    """Training in one process. A subclass overrides what its mode does differently."""
+
     own_seeds: ClassVar[bool] = False
     """Each rank builds the op from a seed of its own, since the mode is meant to synchronise it."""
     local_steps: ClassVar[bool] = False
-    """Ranks step on their own gradients, so the single run must play each of them."""
+    """Ranks step on their own gradients, so the single run must simulate each of them."""
     sharded: ClassVar[bool] = False
     """No rank holds a whole parameter, so `whole` is a collective."""
     needs_parameters: ClassVar[bool] = True
@@ -78,6 +80,7 @@ class Mode:
         return {}
 
     def whole(self, tensor: Tensor) -> Tensor:
+        """A parameter, gradient or optimizer state with all its shards."""
         return tensor
 
     def own_part(self, whole: Tensor, parameter: Tensor) -> Tensor:
@@ -95,10 +98,12 @@ class Mode:
 
 
 def axes_by_id(arguments: Arguments, axes: Mapping[str, int]) -> dict[int, int | None]:
+    """The split axis of each tensor among the arguments, by its `id`."""
     return {id(tensor): axes.get(name) for name, tensor in arguments.tensors().items()}
 
 
 def build_replica(setup: Setup, context: RankContext, draw: int, op_seed: int | None) -> Subject:
+    """Builds the op for one rank, and applies the test's `transform`."""
     subject = Subject(setup, context.device, draw, op_seed)
     if setup.parallel and setup.parallel.transform:
         if not isinstance(subject.model, nn.Module):
@@ -122,6 +127,7 @@ class Replica(nn.Module):
         self.arguments = nn.ModuleList(module for prefix, module in subject.modules().items() if prefix)
 
     def forward(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls `function` with the op as its first argument."""
         return function(self.model, *args, **kwargs)
 
 

@@ -19,6 +19,8 @@ from specrunner.training.modes.base import Mode, Replica
 
 
 class DataParallel(Mode):
+    """Replicas in one process, each with a part of the batch."""
+
     needs_parameters = False
 
     def __init__(

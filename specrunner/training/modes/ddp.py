@@ -19,6 +19,8 @@ from specrunner.training.modes.base import Mode
 
 
 class Ddp(Mode):
+    """Wraps the op in `DistributedDataParallel`."""
+
     own_seeds = True
     wrapper: DistributedDataParallel
 

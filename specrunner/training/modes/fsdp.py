@@ -19,6 +19,8 @@ from specrunner.training.modes.base import Mode
 
 
 class Fsdp(Mode):
+    """Shards the op with `fully_shard`."""
+
     sharded = True
 
     def __init__(
