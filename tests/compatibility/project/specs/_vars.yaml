@@ -1,0 +1,2 @@
+width: 4
+train: {lr: 1e-2}
