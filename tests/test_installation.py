@@ -3,67 +3,113 @@
 import os
 import re
 import shutil
+import site
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 import yaml
 
+from specrunner import read_run
 from tests.support import ROOT, environment, write
 
-SPEC = {"specs/a.yaml": "tests: [{name: t, op: torch.sin, inputs: {x: {shape: [3]}}}]"}
+PROJECT = {
+    "specs/a.yaml": "tests: [{name: t, op: ops.sine, inputs: {x: {shape: [3]}}}]",
+    "specs/ops.py": """
+        import specrunner
+
+        def sine(x):
+            print(specrunner.__file__)
+            return x.sin()
+    """,
+}
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir"]
 
 
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("repository")
+def away_from_the_checkout():
+    """PYTHONPATH may lead back to the checkout, and so do the variables that git sets for a hook."""
+    kept = {
+        name: value for name, value in environment().items() if not name.startswith(("PYTHONPATH", "GIT_"))
+    }
+    return kept | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+def call(folder, *command):
+    """Returns the output of a command that must succeed."""
+    done = subprocess.run(command, cwd=folder, env=away_from_the_checkout(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the files as they are now, committed or not. It needs no `.git`."""
+    folder = tmp_path / "source"
     for name in ("specrunner", "schema", "examples"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
-        subprocess.run([*git, *command], cwd=folder, check=True, capture_output=True)
     return folder
 
 
-def installed(folder, *sources):
-    """Returns a function that runs the command of a new virtual environment that has `sources`."""
-    venv = folder / "venv"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+def files_in(package):
+    paths = (path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {path.relative_to(package).as_posix() for path in paths}
+
+
+def installed(folder, source, *requirements):
+    """Installs into a new virtual environment, runs a spec there, and returns a function for its command."""
+    venv = write(folder, PROJECT) / "venv"
+    call(folder, sys.executable, "-m", "venv", "--without-pip", venv)
     (packages,) = venv.glob("lib/*/site-packages")
     # A path in a .pth file is not searched for further .pth files, so the editable checkout stays unseen.
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    install = ["--python", venv / "bin/python", "install", "--ignore-installed", *OFFLINE, *sources]
-    subprocess.run([*PIP, *install], check=True)
-    assert (packages / "specrunner" / "py.typed").exists()
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    call(
+        folder,
+        *PIP,
+        "--python",
+        venv / "bin/python",
+        "install",
+        "--ignore-installed",
+        *OFFLINE,
+        *requirements,
+    )
+    assert files_in(packages / "specrunner") == files_in(source / "specrunner") | {"spec/spec.schema.json"}
 
     def specrunner(*arguments):
         command = [venv / "bin/specrunner", *arguments]
-        return subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
+        return subprocess.run(
+            command, cwd=folder, env=away_from_the_checkout(), capture_output=True, text=True
+        )
 
+    done = specrunner("run", "--json", "results.json", "--html", "report.html")
+    assert (done.returncode, done.stderr) == (0, "")
+    (result,) = read_run(folder / "results.json").results
+    assert Path(result.stdout.splitlines()[0]).samefile(packages / "specrunner/__init__.py")
     return specrunner
 
 
-def test_from_a_wheel(repository, tmp_path):
-    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, repository], check=True)
-    specrunner = installed(write(tmp_path, SPEC), *tmp_path.glob("torch_specrunner-*.whl"))
-    done = specrunner("run", "--html", "report.html")
-    assert (done.returncode, done.stderr) == (0, "")
+@pytest.mark.slow
+def test_from_a_wheel(source, tmp_path):
+    call(tmp_path, *PIP, "wheel", *OFFLINE, source)
+    specrunner = installed(tmp_path / "project", source, *tmp_path.glob("torch_specrunner-*.whl"))
     assert specrunner("schema").stdout == (ROOT / "schema/spec.schema.json").read_text()
     assert specrunner("init").returncode == 0
 
 
-def test_from_a_git_url_with_a_check_from_another_package(repository, tmp_path):
-    example = repository / "examples/batch-independence"
-    specrunner = installed(tmp_path, f"git+{repository.as_uri()}", example)
-    done = specrunner("run", example / "example.yaml")
-    assert "2 passed, 1 known failure" in done.stdout
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not on PATH")
+def test_from_a_git_url_with_a_check_from_another_package(source, tmp_path):
+    for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        call(source, "git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *command)
+    example, project = source / "examples/batch-independence", tmp_path / "project"
+    specrunner = installed(project, source, f"git+{source.as_uri()}", example)
+    assert "2 passed, 1 known failure" in specrunner("run", example / "example.yaml").stdout
     write(
-        tmp_path, {"b.yaml": "tests: [{name: t, op: torch.rand(2), checks: [batch_independent: {axes: 1}]}]"}
+        project, {"b.yaml": "tests: [{name: t, op: torch.rand(2), checks: [batch_independent: {axes: 1}]}]"}
     )
     assert "Did you mean `axis`?" in specrunner("validate", "b.yaml").stdout
 
