@@ -4,11 +4,15 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # pip compiles no bytecode for an editable install, and some machines forbid Python to cache its own.
 COMPILE := $(BIN)/python -m compileall -q specrunner
 
-.PHONY: run test lint
+.PHONY: run quick test lint
 
 run: .venv/.runs
 	$(COMPILE)
 	$(BIN)/specrunner run specs --junit reports/junit.xml
+
+quick: .venv/.tests
+	$(COMPILE)
+	$(BIN)/pytest -n auto --dist loadfile -m 'not slow'
 
 test: lint tests/editor/node_modules
 	$(COMPILE)

@@ -18,6 +18,7 @@ COMMAND = [sys.executable, "-m", "specrunner"]
 
 
 def write(folder: Path, files: dict[str, str]) -> Path:
+    """Writes each file under `folder`, without its text's indent, and returns the folder."""
     for name, text in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -26,6 +27,7 @@ def write(folder: Path, files: dict[str, str]) -> Path:
 
 
 def environment(**changes: str) -> dict[str, str]:
+    """Our environment with `changes`, less the variables that change what the command prints."""
     unusual = ("GITHUB_ACTIONS", "PYTHONUNBUFFERED")
     inherited = {name: value for name, value in os.environ.items() if name not in unusual}
     return inherited | changes
@@ -34,6 +36,7 @@ def environment(**changes: str) -> dict[str, str]:
 def cli(
     folder: Path, *arguments: str, env: dict[str, str] | None = None, stdin: str = "", timeout: float = 600
 ) -> subprocess.CompletedProcess[str]:
+    """Runs `specrunner` with these arguments in `folder`."""
     return subprocess.run(
         [*COMMAND, *arguments],
         cwd=folder,
@@ -47,24 +50,29 @@ def cli(
 
 @dataclass
 class Outcome:
+    """What `specrunner run` gave: its exit code, its stdout and stderr, and its JSON results."""
+
     code: int
     output: str
     run: Run
 
     def results(self, test: str) -> list[Result]:
+        """The results of the test with this name. There must be some."""
         found = [result for result in self.run.results if result.case.test == test]
         assert found, f"no case of {test!r} in:\n{self.output}"
         return found
 
     def result(self, test: str) -> Result:
+        """The result of a test that has exactly one case."""
         (only,) = self.results(test)
         return only
 
     def verdict(self, test: str) -> Verdict:
+        """The verdict of a test that has exactly one case."""
         return self.result(test).verdict
 
     def assert_as_named(self, test: dict) -> None:
-        """For a test from `named_tests`."""
+        """Asserts that each case of a test from `named_tests` ended as its name and description say."""
         status = test["name"].partition(":")[0]
         for result in self.results(test["name"]):
             text = "\n".join((result.verdict.headline, *result.verdict.details, *result.verdict.notes))
@@ -74,6 +82,7 @@ class Outcome:
 
 
 def run_specs(folder: Path, *arguments: str, env: dict[str, str] | None = None, stdin: str = "") -> Outcome:
+    """Runs `specrunner run` in `folder`, and reads its JSON results."""
     results = folder / "results.json"
     results.unlink(missing_ok=True)
     done = cli(folder, "run", *arguments, "--json", str(results), env=env, stdin=stdin)

@@ -32,6 +32,7 @@ def outcome(tmp_path_factory):
     return run_specs(write(tmp_path_factory.mktemp("docs"), FILES), "--update-snapshots")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [name for name in FILES if name.endswith(".yaml")])
 def test_a_spec_ends_as_its_page_says(outcome, spec):
     verdicts = [result.verdict for result in outcome.run.results if result.case.path == spec]

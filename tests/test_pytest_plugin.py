@@ -22,6 +22,7 @@ def run_pytest(folder, *arguments):
     return subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["-n", "2"]])
 def test_cases_become_tests(tmp_path, flags):
     write(tmp_path, {"a.spec.yaml": SPEC, "other.yaml": "not: a spec", "test_after.py": NO_TORCH})
@@ -32,6 +33,7 @@ def test_cases_become_tests(tmp_path, flags):
     assert "SIGABRT" in output
 
 
+@pytest.mark.slow
 def test_keywords_and_ids_select(tmp_path):
     write(tmp_path, {"a.spec.yaml": SPEC})
     assert "1 passed, 4 deselected" in run_pytest(tmp_path, "-k", "quick")
