@@ -84,10 +84,13 @@ class Runner:
         max_failures: int | None = None,
         allow_empty: bool = False,
     ) -> Run:
+        """Runs a plan, and sends its events to the subscribers. Stops after `max_failures` bad cases."""
         session = Session(plan, subscribers, max_failures=max_failures, allow_empty=allow_empty)
         return _outside_any_loop(lambda: self._loop.run(session.run(self._engine)), session.interrupt)
 
     def close(self) -> None:
+        """Ends the runner's processes, and removes its temporary files."""
+
         def close() -> None:
             with self._loop:
                 self._loop.run(self._engine.close())

@@ -20,6 +20,8 @@ _RUNNER = pytest.StashKey[Runner]()
 
 
 class SpecFile(pytest.File):
+    """A spec file, whose cases are pytest's items."""
+
     plan: Plan
     _results: dict[int, Result]
 
@@ -34,7 +36,7 @@ class SpecFile(pytest.File):
             yield item
 
     def result_of(self, item: SpecCase) -> Result:
-        """The first case of a file runs all that are selected, side by side."""
+        """The result of a case. The first that is asked for runs all selected cases of the file at once."""
         if item.case.info.order not in self._results:
             # Under xdist, other processes have some of the session's items.
             items = [item] if hasattr(self.config, "workerinput") else self.session.items
@@ -60,6 +62,8 @@ class SpecFile(pytest.File):
 
 
 class SpecCase(pytest.Item):
+    """One case, which passes, fails or is skipped as its result says."""
+
     file: SpecFile
     case: Case
 

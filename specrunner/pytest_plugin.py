@@ -8,6 +8,7 @@ import pytest
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    """pytest's hook for each file that it finds."""
     if not file_path.name.endswith((".spec.yaml", ".spec.yml")):
         return None
     from specrunner.pytest_items import SpecFile

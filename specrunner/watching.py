@@ -1,4 +1,4 @@
-"""Running again whatever a saved file affects."""
+"""Watch mode: finds the specs that a saved file affects, and keeps each spec's latest results."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _POLL_MILLISECONDS = 300
 def affected_plans(
     load: Callable[[], Plan], targets: Sequence[str], on_error: Callable[[UsageError], None]
 ) -> Iterator[tuple[Plan, Plan]]:
-    """For ever: the whole plan, and the part of it that has changed since the last time. At first, all."""
+    """Yields the whole plan and its changed part after each save, for ever. The first part is all of it."""
     known: dict[str, Stamps] = {}
     plan, current, stamps = _load_unchanged(load, targets, ())
     while True:
@@ -57,6 +57,7 @@ class LatestResults:
         self._by_spec: dict[str, list[Result]] = {}
 
     def whole_run(self, plan: Plan, part: Run) -> Run:
+        """Takes the results of `part`, and returns a run with the latest results of all of `plan`."""
         self._by_spec |= {spec: [] for spec in part.sources}
         for result in part.results:
             self._by_spec[result.case.path].append(result)

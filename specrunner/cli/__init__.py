@@ -60,6 +60,7 @@ def _options(
 
 
 def main() -> None:
+    """The `specrunner` command. An expected error is one line and an exit code; only a bug prints a stack."""
     for name in ("stdin", "stdout", "stderr"):
         # A daemon may start us with these closed, and a worker's pipe must not take their numbers.
         if getattr(sys, name) is None:

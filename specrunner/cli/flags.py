@@ -1,4 +1,4 @@
-"""Arguments and flags that several commands share."""
+"""Arguments and flags that several commands share, and the reports that they ask for."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ Quiet = Annotated[
 
 
 def comma_separated(values: list[str] | None) -> list[str]:
-    """A flag may be repeated, or take a list such as `slow,gpu`."""
+    """The words of a flag that may be repeated, or take a list such as `slow,gpu`."""
     return [word.strip() for value in values or () for word in value.split(",") if word.strip()]
 
 
@@ -87,6 +87,7 @@ def sharding(shard: str | None, timings: Path | None) -> dict[str, Any]:
 
 
 def files(junit: Path | None, junit_strict: bool, json: Path | None, html: Path | None) -> list[Subscriber]:
+    """Subscribers that write the report files."""
     from specrunner.api import file_reports
 
     if junit_strict and not junit:
@@ -101,6 +102,7 @@ def files(junit: Path | None, junit_strict: bool, json: Path | None, html: Path 
 def screen(
     *, verbose: bool, quiet: bool, durations: int = 0, live: bool = True
 ) -> Iterator[list[Subscriber]]:
+    """Subscribers that write to the terminal, and to GitHub's annotations when it runs there."""
     from specrunner.report.terminal import TerminalReport
 
     if verbose and quiet:

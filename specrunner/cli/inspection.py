@@ -1,4 +1,4 @@
-"""The commands that read specs and run nothing."""
+"""The commands that run no spec: `validate`, `list`, `schema` and `doctor`."""
 
 from __future__ import annotations
 

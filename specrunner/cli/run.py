@@ -1,4 +1,4 @@
-"""`specrunner run`."""
+"""`specrunner run`, also under `--watch` and as one of torchrun's processes."""
 
 from __future__ import annotations
 

@@ -80,6 +80,28 @@ class Crash(Finding):
 
 
 @dataclass(frozen=True)
+class Timeout(Finding):
+    """A case did not end within its `timeout`."""
+
+    kind = "Timeout"
+    is_error = True
+    seconds: float
+    place: str = ""
+    """The innermost frame of the author's own code, such as `forward (ops.py:12)`."""
+    stack: tuple[str, ...] = ()
+    process: str = ""
+    """In a rank group, the process that had not finished, such as `Rank 1`."""
+
+    def headline(self) -> str:
+        place = f", in {self.place}" if self.place else ""
+        process = f" {self.process} was still at work." if self.process else ""
+        return f"The case timed out after {self.seconds:g} s{place}.{process}"
+
+    def details(self) -> Iterable[str]:
+        return (*self.stack, "If it is only slow, raise the test's `timeout`.")
+
+
+@dataclass(frozen=True)
 class WrongGradient(Finding):
     """The gradient check failed. It has worded its own findings, since `specrunner.gradcheck` raises them."""
 

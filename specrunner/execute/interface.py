@@ -1,4 +1,4 @@
-"""The interface of an engine: jobs in, results out."""
+"""What every engine has in common: its interface, its options and the error that ends a run."""
 
 from __future__ import annotations
 
@@ -26,11 +26,13 @@ class EngineFailed(Exception):
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """What a task group's exception began with."""
+    """The first exception inside a task group's exception, however deeply nested."""
     return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 class Engine(Protocol):
+    """Runs jobs somewhere, and reports a result for each of their cases."""
+
     async def run(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
         """Reports each case exactly once. Cancelling it ends all its work."""
 
@@ -39,7 +41,8 @@ class Engine(Protocol):
         """Versions and devices, as far as they are known."""
 
     @property
-    def warnings(self) -> Sequence[str]: ...
+    def warnings(self) -> Sequence[str]:
+        """What the reader of the report should know about the machines, such as differing versions."""
 
     async def close(self) -> None:
         """Returns when no process or temporary file of the engine's is left."""
@@ -47,6 +50,8 @@ class Engine(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EngineOptions:
+    """How a run uses its machine."""
+
     jobs: int | None = None
     """The most processes at work at once; `None` for one on each usable core."""
     gpus: tuple[int, ...] | None = None

@@ -1,8 +1,9 @@
-"""Who may run where. It does no I/O and keeps no clock, so tests can drive it with imaginary GPUs.
+"""Decides which work may run on which device, and when.
 
-A request is granted whole or not at all, so nothing holds a slot while it waits, and nothing can
-deadlock. Requests are served in order of priority. A later one may overtake only by using devices that
-no earlier one is waiting for, so nothing starves.
+`Scheduler` does no I/O and keeps no clock, so tests can drive it with imaginary GPUs. A request is granted
+whole or not at all, so nothing holds a slot while it waits, and nothing can deadlock. Requests are served in
+order of priority. A later one may overtake only by using devices that no earlier one is waiting for, so
+nothing starves.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class Demand:
+    """The processes and devices that a piece of work needs."""
+
     device: str = "cpu"
     """`cpu`, a kind such as `cuda` for any one of them, or one device such as `cuda:1`."""
     processes: int = 1
@@ -35,6 +38,8 @@ def matching_devices(device: str, accelerators: Iterable[str]) -> list[str]:
 
 @dataclass(order=True, slots=True)
 class Ticket:
+    """A request for a slot. It is waiting until it has `devices`."""
+
     priority: int
     number: int
     demand: Demand = field(compare=False)
@@ -43,6 +48,8 @@ class Ticket:
 
 
 class Scheduler:
+    """Owns all of a machine's slots: a number of processes, and room on each accelerator."""
+
     def __init__(self, processes: int, accelerators: Sequence[str], workers_per_gpu: int) -> None:
         self.processes = processes
         self.workers_per_gpu = workers_per_gpu
@@ -57,6 +64,7 @@ class Scheduler:
         return matching_devices(device, self._holders)
 
     def request(self, demand: Demand, priority: int) -> Ticket:
+        """Queues a request, which a later `grant` may serve. A lower priority goes first."""
         if demand.device != "cpu" and not self.candidates(demand.device):
             raise ValueError(f"There is no {demand.device} to wait for.")
         ticket = Ticket(priority, next(self._numbers), demand)
@@ -94,6 +102,7 @@ class Scheduler:
         return granted
 
     def limit(self, demand: Demand) -> int:
+        """The most holders that the demand accepts on one accelerator, itself included."""
         return 1 if demand.alone else demand.sharing or self.workers_per_gpu
 
     def _cost(self, demand: Demand) -> int:
@@ -117,6 +126,8 @@ class Scheduler:
 
 
 class Slots:
+    """Lets coroutines wait for a `Scheduler`."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self._waiting: dict[int, asyncio.Future[None]] = {}
@@ -137,7 +148,7 @@ class Slots:
             self._schedule_pass()
 
     def _schedule_pass(self) -> None:
-        # Deferred, so that a lane that releases a slot and asks again keeps its place and its warm worker.
+        # Deferred, so that whoever releases a slot and asks again keeps its place and its warm worker.
         if not self._pass_is_due:
             self._pass_is_due = True
             asyncio.get_running_loop().call_soon(self._pass)

@@ -1,4 +1,4 @@
-"""A plan to events, on any engine: cases that need no process, early stops, signals and the record."""
+"""Runs a plan on any engine and sends its events. Handles skips, early stops and signals."""
 
 from __future__ import annotations
 
@@ -24,11 +24,14 @@ from specrunner.core.results import (
     Subscriber,
     Verdict,
 )
+from specrunner.core.wording import counted
 from specrunner.execute.interface import STOP_SIGNALS, Engine, EngineFailed, first_cause
 from specrunner.version import __version__
 
 
 class Session:
+    """One run of one plan."""
+
     def __init__(
         self,
         plan: Plan,
@@ -49,6 +52,7 @@ class Session:
         self._work: asyncio.Task[None] | None = None
 
     async def run(self, engine: Engine) -> Run:
+        """Runs the plan. Every case gets one result, even when the run stops early."""
         started = time.time()
         with self._catching_signals():
             self._emit(RunStarted(sum(len(job.cases) for job in self._plan.jobs), self._plan.invalid))
@@ -115,7 +119,7 @@ class Session:
         self._emit(CaseFinished(result))
         self._failures += result.verdict.status.is_bad
         if self._failures == self._max_failures:
-            self._stop(f"the run stopped after {self._failures} failure{'s' * (self._failures > 1)}")
+            self._stop(f"the run stopped after {counted(self._failures, 'failure')}")
 
     def _stop(self, reason: str) -> None:
         self._stopped_because = self._stopped_because or reason

@@ -1,4 +1,4 @@
-"""From attempts to results: known failures and retries."""
+"""Tasks, which are the work that one worker is sent, and how their verdicts become results."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """The worker answers `Ready`, then `Done` for each task in turn, up to the first that is `last`."""
+    """Tasks that are sent together. The worker answers `Ready`, then `Done` for each up to the `last`."""
 
     tasks: tuple[Task, ...]
     devices: tuple[str, ...]
@@ -41,6 +41,8 @@ class Batch:
 
 @dataclass(frozen=True, slots=True)
 class Done:
+    """A worker's answer to one task."""
+
     verdicts: tuple[Verdict, ...]
     started: float
     duration: float
@@ -74,10 +76,12 @@ def tasks_of(job: Job) -> Iterator[Task]:
 
 
 def needs_device_alone(cases: Iterable[Case]) -> bool:
+    """Whether any of the cases must have its device to itself, as one that is timed must."""
     return any(case.check.manifest.alone for case in cases)
 
 
 def replicas_of(setup: Setup) -> int:
+    """How many ranks or replicas the setup has; 1 in a mode that has none."""
     return setup.parallel.world_size if setup.parallel and not is_pool(setup) else 1
 
 
@@ -94,6 +98,8 @@ class Attempt:
 
 
 class ResultCollector:
+    """Turns verdicts into results, and applies `known_failure` and `retries` on the way."""
+
     def __init__(self, report: Callable[[Result], None]) -> None:
         self._report = report
         self._host = socket.gethostname()
@@ -131,6 +137,7 @@ class ResultCollector:
         return dataclasses.replace(task, cases=again) if again else None
 
     def skip(self, case: Case, reason: str) -> None:
+        """Reports a case that this machine cannot run."""
         self._report(Result(case.info, Verdict(Status.SKIPPED, reason)))
 
 

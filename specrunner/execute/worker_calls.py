@@ -1,4 +1,4 @@
-"""Having a worker do something that runs the user's code, which may crash or hang.
+"""Calls a function in a worker, for commands that run the user's code, which may crash or hang.
 
 The worker announces each risky step. When it is lost in one, a fresh worker starts over, and is told to
 count that step as failed without taking it.
@@ -27,6 +27,8 @@ _ENTRY = "specrunner.execute.worker.calls:serve"
 
 @dataclass(frozen=True, slots=True)
 class WorkerCall:
+    """A function to call in a fresh worker, and the import folders and variables that it needs."""
+
     function: str
     """`module:function`. It is called with the worker's `Steps` and `arguments`."""
     arguments: tuple[Any, ...]
@@ -36,16 +38,17 @@ class WorkerCall:
 
 @dataclass(frozen=True, slots=True)
 class WorkerCaller:
-    """All its calls share one import of torch."""
+    """Makes calls and runs jobs, all from one fork server, so that torch is imported once."""
 
     engine: LocalEngine
     loop: asyncio.Runner
 
     def run(self, call: WorkerCall) -> Any:
+        """Returns the function's result, or raises its error."""
         return self.loop.run(_run(self.engine.servers, call))
 
     def verdicts(self, jobs: Sequence[Job]) -> dict[str, Verdict]:
-        """By case id."""
+        """Runs jobs as `specrunner run` would, and returns their verdicts by case id."""
         results: list[Result] = []
         self.loop.run(self.engine.run(jobs, results.append))
         return {result.case.id: result.verdict for result in results}
@@ -53,6 +56,7 @@ class WorkerCaller:
 
 @contextlib.contextmanager
 def worker_caller() -> Iterator[WorkerCaller]:
+    """A `WorkerCaller` whose processes have all ended when the block has."""
     engine = LocalEngine(EngineOptions())
     with asyncio.Runner() as loop:
         try:

@@ -1,4 +1,4 @@
-"""What the parts of one local run share."""
+"""Runs tasks on workers in batches, so that a crash or a hang is charged to the task that caused it."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ _REFUSALS = 3
 
 @dataclass(frozen=True, slots=True)
 class RunContext:
+    """What the parts of one run on this machine share."""
+
     options: EngineOptions
     servers: Servers
     workers: Workers
@@ -61,7 +63,7 @@ OnDone: TypeAlias = Callable[[Task, Sequence[Verdict], Attempt], Task | None]
 
 
 class TaskQueue:
-    """Tasks that need the same kind of worker and the same slot. Up to `concurrency` of them run at once."""
+    """Tasks that need the same kind of worker and the same slot. Up to `concurrency` run at once."""
 
     def __init__(
         self,
@@ -86,6 +88,7 @@ class TaskQueue:
         self._priority = 0
 
     async def run(self, tasks: Sequence[Task]) -> None:
+        """Runs the tasks, and those that `on_done` hands back, until none is left."""
         self._priority = tasks[0].cases[0].info.order
         async with asyncio.TaskGroup() as self._group:
             self._push(tasks)
@@ -148,7 +151,7 @@ class TaskQueue:
                 return not done.retiring
 
     async def _accepted(self, worker: Child, batch: Batch) -> bool:
-        """A worker that died while it was idle is nobody's fault, so its batch goes to another."""
+        """Sends a batch. A worker that died while idle is no task's fault, so the batch goes to another."""
         try:
             async with asyncio.timeout(_ACCEPT_SECONDS):
                 await worker.send(batch)
@@ -193,6 +196,7 @@ async def _outcome(worker: Child, task: Task) -> Done:
 
 
 def worker_kind(setup: Setup, *, training: bool = False, owner: str = "") -> WorkerKind:
+    """The kind of worker that a setup's tasks need."""
     return WorkerKind(setup.import_paths, tuple(sorted(setup.env.items())), setup.device, training, owner)
 
 
@@ -203,6 +207,7 @@ def _device_to_hold(task: Task, scheduler: Scheduler) -> str:
 
 
 def start_single_jobs(context: RunContext, jobs: Iterable[Job]) -> None:
+    """Starts the jobs that one process can run, in one queue for each kind of worker and slot."""
     grouped: dict[tuple[WorkerKind, Demand], list[Task]] = defaultdict(list)
     for job in jobs:
         for task in tasks_of(job):

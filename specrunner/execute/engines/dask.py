@@ -1,4 +1,8 @@
-"""The engine that runs jobs on a Dask cluster."""
+"""The engine that runs jobs on a Dask cluster, where each Dask worker has a local engine of its own.
+
+Each Dask task is pinned to its worker, which gets more when it has finished. Left to itself, Dask would send
+GPU jobs anywhere, and run a lost worker's tasks up to three more times without a word.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +16,13 @@ from importlib import metadata
 
 from specrunner.core.cases import Job
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import Result, Status, Verdict, differing_versions, joined_properties
+from specrunner.core.findings import Finding
+from specrunner.core.results import Result, Status, Verdict, differing_versions, joined_properties, verdict_of
 from specrunner.core.setups import Setup
 from specrunner.execute.engines import dask_worker
 from specrunner.execute.engines.dask_connection import Connection, MachineLost
 from specrunner.execute.engines.dask_worker import Bundle, pack
-from specrunner.execute.interface import EngineFailed, EngineOptions, first_cause
+from specrunner.execute.interface import Engine, EngineFailed, EngineOptions, first_cause
 from specrunner.version import __version__
 
 _POLL_SECONDS = 0.25
@@ -26,7 +31,22 @@ _CHUNK_SECONDS = 0.5
 _LARGEST_CHUNK = 512
 
 
-class ClusterEngine:
+@dataclasses.dataclass(frozen=True)
+class LostTwice(Finding):
+    """Both Dask workers that were given a job disappeared, so the job itself may be what ends them."""
+
+    kind = "MachineLost"
+    is_error = True
+    first: str
+    second: str
+
+    def headline(self) -> str:
+        return f"Two Dask workers were lost while they had this case: {self.first} and {self.second}."
+
+
+class ClusterEngine(Engine):
+    """Runs jobs on the workers of a Dask scheduler."""
+
     def __init__(self, address: str, options: EngineOptions, wait: float) -> None:
         """`wait` is how long a run may go without a worker that can take what is left."""
         for flag in ("update_snapshots", "in_process", "pdb"):
@@ -57,15 +77,15 @@ class ClusterEngine:
     async def run(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
         self._info = _ClusterInfo()
         await self._connection.connect()
-        queue = JobQueue(jobs, report)
-        await Dispatch(self._connection, queue, pack(jobs), self._options, self._info).run(self._wait)
+        queue = _JobQueue(jobs, report)
+        await _Dispatcher(self._connection, queue, pack(jobs), self._options, self._info).run(self._wait)
 
     async def close(self) -> None:
         await self._connection.close()
 
 
-class JobQueue:
-    """Jobs that ask the same of a machine wait in one group. Machines answer for each group once."""
+class _JobQueue:
+    """Decides which machine gets which job, and what happens to a lost machine's. It does no I/O."""
 
     def __init__(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
         self._report = report
@@ -75,7 +95,7 @@ class JobQueue:
         self._groups = list(groups.values())
         self._group_of = {needs: index for index, needs in enumerate(groups)}
         self.setups = [group[0].setup for group in self._groups]
-        """One of each group, for machines to say whether they can run it."""
+        """One from each group, so that a machine can say which groups it can run."""
         self._unmet: dict[str, Sequence[str | None]] = {}
         self._reasons: dict[int, str] = {}
         self._once_possible: set[int] = set()
@@ -91,7 +111,7 @@ class JobQueue:
         self._unmet.pop(machine, None)
 
     def take(self, machine: str, most: int, concurrency: int) -> list[Job]:
-        """Up to `most` jobs, leaving a share for the other `concurrency`. Work that few can do goes first."""
+        """Up to `most` jobs, leaving a share for the other consumers. Jobs that few can run go first."""
         groups = [
             index for index, reason in enumerate(self._unmet[machine]) if self._groups[index] and not reason
         ]
@@ -119,8 +139,7 @@ class JobQueue:
     def lose(self, jobs: Sequence[Job], machine: str) -> None:
         for job in reversed(jobs):
             if first := self._lost_with.get(id(job)):
-                headline = f"Two Dask workers were lost while they had this case: {first} and {machine}."
-                self._end(job, Verdict(Status.ERROR, headline, kind="MachineLost"))
+                self._end(job, verdict_of(LostTwice(first, machine)))
             else:
                 self._lost_with[id(job)] = machine
                 self._groups[self._group_of[_needs(job.setup)]].appendleft(job)
@@ -132,8 +151,8 @@ class JobQueue:
         )
         return waiting == self.unfinished
 
-    def skip_the_impossible(self) -> None:
-        """What only a lost machine could run is not among it: that must not end as a harmless skip."""
+    def skip_unmet(self) -> None:
+        """Skips the jobs that no machine was ever able to run, but not those that a lost one was."""
         for index in self._reasons.keys() - self._once_possible:
             while self._groups[index]:
                 self._end(self._groups[index].popleft(), Verdict(Status.SKIPPED, self._reasons[index]))
@@ -164,11 +183,13 @@ class _ClusterInfo:
     warnings: list[str] = dataclasses.field(default_factory=list)
 
 
-class Dispatch:
+class _Dispatcher:
+    """Feeds the queue's jobs to Dask workers as they come and go."""
+
     def __init__(
         self,
         connection: Connection,
-        queue: JobQueue,
+        queue: _JobQueue,
         bundle: Bundle,
         options: EngineOptions,
         info: _ClusterInfo,
@@ -191,18 +212,18 @@ class Dispatch:
         deadline = time.monotonic() + wait
         async with asyncio.TaskGroup() as tasks:
             while self._queue.unfinished:
-                await self._follow_the_cluster(tasks)
+                await self._update_workers(tasks)
                 if self._opening or not self._queue.is_stuck():
                     deadline = time.monotonic() + wait
                 else:
-                    self._give_up_in_time(wait, is_late=time.monotonic() > deadline)
+                    self._fail_if_hopeless(wait, is_late=time.monotonic() > deadline)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._until_finished(), _POLL_SECONDS)
             for task in self._serving.values():
                 task.cancel()
         request.release()
 
-    async def _follow_the_cluster(self, tasks: asyncio.TaskGroup) -> None:
+    async def _update_workers(self, tasks: asyncio.TaskGroup) -> None:
         self._threads = await self._connection.workers()
         for worker, task in list(self._serving.items()):
             if task.done():
@@ -213,8 +234,8 @@ class Dispatch:
             self._opening.add(worker)
             self._serving[worker] = tasks.create_task(self._serve(worker, self._threads[worker]))
 
-    def _give_up_in_time(self, wait: float, *, is_late: bool) -> None:
-        self._queue.skip_the_impossible()
+    def _fail_if_hopeless(self, wait: float, *, is_late: bool) -> None:
+        self._queue.skip_unmet()
         if not self._queue.unfinished:
             return
         if self._threads and self._threads.keys() <= self._unusable.keys():

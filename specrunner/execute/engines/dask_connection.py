@@ -1,4 +1,4 @@
-"""All that we ask of Dask: who the workers are, and calling a function of `host` on a chosen one."""
+"""All that we ask of Dask: listing its workers, and calling a function on a chosen one."""
 
 from __future__ import annotations
 
@@ -27,17 +27,19 @@ _CLOSE_SECONDS = 5
 
 
 class MachineLost(Exception):
-    pass
+    """A Dask worker went away during a call."""
 
 
 class Connection:
+    """A client of one Dask scheduler."""
+
     def __init__(self, address: str) -> None:
         self.address = address
         self._client: Any = None
         self._call = _remote_call()
 
     async def connect(self) -> None:
-        """Dask reads its TLS settings from its own configuration."""
+        """Connects, unless it already has. Dask reads its TLS settings from its own configuration."""
         if self._client is not None:
             return
         # Its stacks for each broken connection would bury the one sentence that we have for them.
@@ -73,12 +75,12 @@ class Connection:
         return self._client.submit(int, pure=False)
 
     async def send(self, worker: str, value: object) -> Any:
-        """Stands for `value` among the arguments of `submit`, and keeps it out of the scheduler's memory."""
+        """Stores `value` on a worker, bypassing the scheduler's memory. Pass the result to `submit`."""
         with _losses():
             return await self._client.scatter(pickle.dumps(value), workers=[worker], hash=False)
 
     def submit(self, worker: str, function: Callable[..., Any], *arguments: object) -> Any:
-        """The worker holds the result for as long as the returned future lives."""
+        """Starts a call. The worker holds its result for as long as the returned future lives."""
         pickles = [each if isinstance(each, distributed.Future) else pickle.dumps(each) for each in arguments]
         key = f"specrunner-{function.__name__}-{uuid.uuid4().hex}"
         return self._client.submit(
@@ -92,18 +94,20 @@ class Connection:
         )
 
     async def result(self, future: Any) -> Any:
+        """Waits for a call's result. Raises `MachineLost` if its worker goes away."""
         with _losses():
             # A cancelled `Client.gather` leaves a task behind, whose stack asyncio would print.
             return await future
 
     async def call_at_once(self, worker: str, function: Callable[..., Any], argument: object) -> None:
-        """Waits for no free thread, and does not mind a worker that has gone."""
+        """Calls a function without waiting for a free thread. A worker that has gone is no error."""
         with contextlib.suppress(Exception):
             async with asyncio.timeout(_CLOSE_SECONDS):
                 names = (function.__module__, function.__name__)
                 await self._client.run(self._call, *names, pickle.dumps(argument), workers=[worker])
 
     async def close(self) -> None:
+        """Disconnects."""
         client, self._client = self._client, None
         if client is not None:
             with contextlib.suppress(Exception):

@@ -1,4 +1,7 @@
-"""The files that a run needs, packed on one machine and laid out again under a folder on another."""
+"""What runs inside a Dask worker: a local engine for the length of one run, on the worker's event loop.
+
+No disk is shared, so the client packs the files that the run needs, and the worker unpacks them.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +34,8 @@ LARGEST_BUNDLE = 10**9
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Bundle:
+    """The files that a run needs, packed for another machine."""
+
     archive: bytes
     """A zip file, in which each entry has its absolute path, so that relative paths go on working."""
     working_folder: str
@@ -40,6 +45,7 @@ class Bundle:
 
 
 def pack(jobs: Sequence[Job]) -> Bundle:
+    """Packs the specs' modules and data, and the folders of their checks."""
     files = {file for used in files_by_spec(jobs, {}).values() for file in used}
     folders = {(job.setup.folder, case.check.manifest.folder) for job in jobs for case in job.cases}
     files.update(file for parent, name in folders if name for file in Path(parent, name).rglob("*"))
@@ -66,7 +72,7 @@ def _is_absolute(value: object) -> TypeGuard[Stored]:
 
 
 class UnpackedBundle:
-    """A bundle's files under `root`, and the way between the sender's paths and those."""
+    """A bundle's files under `root`. It translates paths between the client's and those."""
 
     def __init__(self, bundle: Bundle, root: str) -> None:
         with zipfile.ZipFile(io.BytesIO(bundle.archive)) as archive:
@@ -76,6 +82,7 @@ class UnpackedBundle:
         self.working_folder = root + bundle.working_folder
 
     def job(self, job: Job) -> Job:
+        """The job, with its folders and files pointing into `root`."""
         if self._bundle.names_absolute_files:
             job = self._with_files_moved(job)
         folders = dict.fromkeys((*job.setup.import_paths, *self._bundle.import_paths))
@@ -100,7 +107,7 @@ class UnpackedBundle:
         return value
 
     def with_original_paths(self, result: Result) -> Result:
-        """Stacks and messages name the files that the reader has."""
+        """The result, with stacks and messages that name the client's files."""
         earlier = tuple(map(self._verdict, result.earlier_attempts))
         return dataclasses.replace(result, verdict=self._verdict(result.verdict), earlier_attempts=earlier)
 
@@ -111,7 +118,7 @@ class UnpackedBundle:
 
 @dataclasses.dataclass(frozen=True)
 class Lease:
-    """Describes an open host, which closes when Dask drops this: so also when the client dies."""
+    """Describes an open host. The host closes when Dask drops this, and so also when the client dies."""
 
     key: str
     name: str
@@ -145,6 +152,7 @@ _hosts: dict[str, _Host] = {}
 
 
 async def open_host(bundle: Bundle, options: EngineOptions, setups: Sequence[Setup]) -> Lease:
+    """Unpacks the bundle, starts a local engine, and says which of `setups` this machine can run."""
     key, loop = uuid.uuid4().hex, asyncio.get_running_loop()
     host = _hosts[key] = _Host(bundle, options)
     try:
@@ -158,7 +166,7 @@ async def open_host(bundle: Bundle, options: EngineOptions, setups: Sequence[Set
 
 
 async def run_jobs(key: str, jobs: Sequence[Job]) -> list[Result] | None:
-    """`None` when the host is gone, as on a worker that has restarted at the same address."""
+    """Runs jobs on an open host. `None` if it is gone, as when a worker restarted at the same address."""
     if (host := _hosts.get(key)) is None:
         return None
     results: list[Result] = []
@@ -177,6 +185,7 @@ async def run_jobs(key: str, jobs: Sequence[Job]) -> list[Result] | None:
 
 
 async def close_host(key: str) -> None:
+    """Cancels a host's work, and removes its processes and files."""
     if (host := _hosts.pop(key, None)) is not None:
         for work in host.running:
             work.cancel()

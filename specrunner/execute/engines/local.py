@@ -1,4 +1,4 @@
-"""The engine that runs jobs on this machine."""
+"""The engine that runs jobs on this machine, and skips those whose `requires` it does not meet."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from specrunner.core.setups import Setup
 from specrunner.core.wording import counted
 from specrunner.execute.engines.batches import RunContext, start_single_jobs
 from specrunner.execute.engines.pools import run_pool
-from specrunner.execute.interface import EngineOptions, usable_cores
+from specrunner.execute.interface import Engine, EngineOptions, usable_cores
 from specrunner.execute.process.child import Child, ChildDied
 from specrunner.execute.process.messages import Machine, Start
 from specrunner.execute.process.servers import START_ATTEMPTS, CannotStart, Servers, Workers, start_method
@@ -46,10 +46,8 @@ _PROBE = Start("specrunner.execute.worker.start:describe_machine")
 _PROBE_SECONDS = 120
 
 
-class LocalEngine:
-    """Starts its fork server at once, and keeps it warm between runs. Each run has fresh workers."""
-
-    warnings: Sequence[str] = ()
+class LocalEngine(Engine):
+    """Runs jobs here. Its fork server starts at once and stays warm, and each run has fresh workers."""
 
     def __init__(self, options: EngineOptions, scratch: str | None = None) -> None:
         """The engine takes `scratch` over, and removes it in the end."""
@@ -72,7 +70,12 @@ class LocalEngine:
         devices = [f"{device} ({name})" for device, name in self._machine.accelerators.items()]
         return {**self._machine.versions, "devices": ", ".join(["cpu", *devices])}
 
+    @property
+    def warnings(self) -> Sequence[str]:
+        return ()
+
     async def machine(self) -> Machine:
+        """The machine's versions and devices, which a throwaway child lists the first time."""
         if self._machine is None:
             machine = await self._probe()
             self.accelerators = _chosen(list(machine.accelerators), self.options.gpus)
@@ -148,6 +151,7 @@ class LocalEngine:
 
 
 def make_scratch_folder() -> str:
+    """A new temporary folder, which the caller must remove."""
     try:
         return tempfile.mkdtemp(prefix="specrunner-")
     except OSError as error:
@@ -166,6 +170,7 @@ def _chosen(visible: list[str], gpus: Sequence[int] | None) -> list[str]:
 
 
 def start_jobs(context: RunContext, jobs: Sequence[Job]) -> None:
+    """Starts each job in the context's task group, as a pool, a rank group or tasks for one process."""
     singles = []
     for job in jobs:
         if is_pool(job.setup):
@@ -211,6 +216,7 @@ def _can_fork_ahead(setup: Setup, demand: Demand) -> bool:
 
 
 def _missing(setup: Setup, accelerators: Sequence[str], torch_version: str) -> Iterator[str]:
+    """Each thing that the setup needs and the machine lacks, found without importing any of it."""
     requires = setup.requires
     if requires.gpus > len(accelerators):
         yield f"{counted(requires.gpus, 'GPU')} ({len(accelerators)} available)"

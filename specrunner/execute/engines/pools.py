@@ -1,15 +1,16 @@
-"""`mode: pool`: one case's samples, fanned out over the scheduler and gathered into one verdict."""
+"""Pools: one case's samples are spread over the workers, and their verdicts gathered into one."""
 
 from __future__ import annotations
 
 import dataclasses
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from specrunner.core.cases import Case, Job
+from specrunner.core.findings import Finding
 from specrunner.core.modes import Parallel
-from specrunner.core.results import Status, Verdict
+from specrunner.core.results import Status, Verdict, verdict_of
 from specrunner.execute.engines.batches import RunContext, TaskQueue, worker_kind
 from specrunner.execute.process.child import Excerpt
 from specrunner.execute.scheduler import Demand
@@ -19,6 +20,7 @@ _CAUSES_SHOWN = 20
 
 
 async def run_pool(context: RunContext, job: Job) -> None:
+    """Runs and reports the job's cases, one after the other."""
     assert job.setup.parallel is not None
     for case in job.cases:
         reported = False
@@ -43,21 +45,21 @@ class _Pool:
     async def run(self) -> None:
         samples = range(self.parallel.samples)
         if not self.case.check.manifest.compares_samples:
-            await self._fan_out([Task(self.setup, (self.case,), "check", sample) for sample in samples])
+            await self._run_samples([Task(self.setup, (self.case,), "check", sample) for sample in samples])
             return
         with tempfile.TemporaryDirectory(dir=self.context.scratch, ignore_cleanup_errors=True) as folder:
             tasks = [Task(self.setup, (self.case,), "record", sample, folder) for sample in samples]
-            await self._fan_out(tasks)
-            came_back = [task for task in tasks if self.verdicts[task.sample].status is Status.PASSED]
-            if came_back:
+            await self._run_samples(tasks)
+            recorded = [task for task in tasks if self.verdicts[task.sample].status is Status.PASSED]
+            if recorded:
                 single = worker_kind(self.setup, owner=folder)
                 queue = TaskQueue(
                     self.context, single, Demand(self.setup.device), self._on_done, concurrency=1
                 )
                 # Backwards, so that state kept between calls shows even if one worker got every sample.
-                await queue.run([dataclasses.replace(task, action="compare") for task in came_back[::-1]])
+                await queue.run([dataclasses.replace(task, action="compare") for task in recorded[::-1]])
 
-    async def _fan_out(self, tasks: list[Task]) -> None:
+    async def _run_samples(self, tasks: list[Task]) -> None:
         device, limit = self.setup.device, self.context.options.workers_per_gpu
         per_device = self.parallel.workers_per_device or (2 if device == "cpu" else 1)
         if limit and device != "cpu":
@@ -91,30 +93,64 @@ class _Pool:
         return gather([self.verdicts[sample] for sample in sorted(self.verdicts)], self.devices)
 
 
+@dataclasses.dataclass(frozen=True)
+class PoolSummary(Finding):
+    """How a pool's samples ended. They count from 1."""
+
+    samples: int
+    devices: Mapping[str, int]
+    """How many samples ran on each."""
+    lost: Mapping[str, Sequence[int]]
+    """The samples that did not pass, by cause."""
+    worst: tuple[int, Verdict] | None = None
+    """The lost sample that decides the pool's status, and its verdict."""
+
+    @property
+    def succeeded(self) -> int:
+        """How many samples passed."""
+        return self.samples - sum(map(len, self.lost.values()))
+
+    def headline(self) -> str:
+        count = f"{self.succeeded} of {self.samples} samples succeeded"
+        if self.worst is None:
+            return f"{count} ({self._spread()})."
+        return f"{count}. Sample {self.worst[0]}: {self.worst[1].headline}"
+
+    def details(self) -> Iterator[str]:
+        if self.worst is None:
+            return
+        for cause, numbers in list(self.lost.items())[:_CAUSES_SHOWN]:
+            yield f"Sample{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}: {cause}"
+        if len(self.lost) > _CAUSES_SHOWN:
+            yield f"And {len(self.lost) - _CAUSES_SHOWN} more causes, which `--json` lists."
+        if self.devices:
+            yield f"Samples run: {self._spread()}."
+        yield from self.worst[1].details
+
+    def _spread(self) -> str:
+        return ", ".join(f"{count} on {device}" for device, count in sorted(self.devices.items()))
+
+
 def gather(verdicts: Sequence[Verdict], devices: Counter[str]) -> Verdict:
-    """One verdict from those of the samples, which count from 1."""
+    """One verdict from those of the samples, in their order."""
     lost: dict[str, list[int]] = defaultdict(list)
     for number, verdict in enumerate(verdicts, 1):
         if verdict.status is not Status.PASSED:
             lost[verdict.headline].append(number)
-    succeeded = len(verdicts) - sum(map(len, lost.values()))
-    headline = f"{succeeded} of {len(verdicts)} samples succeeded"
-    spread = ", ".join(f"{count} on {device}" for device, count in sorted(devices.items()))
-    notes = tuple(dict.fromkeys(note for verdict in verdicts for note in verdict.notes))
-    causes = [{"cause": cause, "samples": numbers} for cause, numbers in lost.items()]
-    pool = {"samples": len(verdicts), "succeeded": succeeded, "devices": dict(devices), "lost": causes}
-    if not lost:
-        data = {**verdicts[0].data, **_largest_figures(verdicts), "pool": pool}
-        return Verdict(Status.PASSED, f"{headline} ({spread}).", data=data, notes=notes)
     # An error outranks a failure, so that `known_failure` never hides a crash.
     order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
     number, worst = min(enumerate(verdicts, 1), key=lambda pair: order.index(pair[1].status))
-    lines = [f"Sample{'s' * (len(n) > 1)} {', '.join(map(str, n))}: {cause}" for cause, n in lost.items()]
-    if len(lines) > _CAUSES_SHOWN:
-        lines[_CAUSES_SHOWN:] = [f"And {len(lines) - _CAUSES_SHOWN} more causes, which `--json` lists."]
-    details = (*lines, *([f"Samples run: {spread}."] if spread else []), *worst.details)
-    headline = f"{headline}. Sample {number}: {worst.headline}"
-    return Verdict(worst.status, headline, details, worst.kind, {**worst.data, "pool": pool}, notes)
+    summary = PoolSummary(len(verdicts), dict(devices), dict(lost), (number, worst) if lost else None)
+    pool = {
+        "samples": summary.samples,
+        "succeeded": summary.succeeded,
+        "devices": summary.devices,
+        "lost": [{"cause": cause, "samples": numbers} for cause, numbers in lost.items()],
+    }
+    data = {**worst.data, **({} if lost else _largest_figures(verdicts)), "pool": pool}
+    notes = tuple(dict.fromkeys(note for verdict in verdicts for note in verdict.notes))
+    verdict = verdict_of(summary, kind=worst.kind if lost else "", data=data, notes=notes)
+    return dataclasses.replace(verdict, status=worst.status)
 
 
 def _largest_figures(verdicts: Sequence[Verdict]) -> dict[str, dict[str, float]]:

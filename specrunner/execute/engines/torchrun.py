@@ -1,4 +1,9 @@
-"""Rank 0's engine: rank groups run one by one on all of torchrun's ranks, and then all else runs here."""
+"""The engine of rank 0 under torchrun: rank groups run one by one across its hosts, and then all else here.
+
+Each of torchrun's processes only forks a fresh rank for each job, so a rank that crashes does not make the
+agent end the run. Rank 0 plans, supervises and reports. The others follow its commands, which travel through
+queues in torchrun's store.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +11,13 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from specrunner.core.cases import Job
-from specrunner.core.results import Result, Status, Verdict
+from specrunner.core.findings import Finding
+from specrunner.core.results import Result, verdict_of
 from specrunner.core.setups import Setup
 from specrunner.execute.engines.local import LocalEngine
 from specrunner.execute.engines.torchrun_follower import (
@@ -27,7 +34,7 @@ from specrunner.execute.engines.torchrun_follower import (
     host_info,
     unmet_here,
 )
-from specrunner.execute.interface import EngineFailed, EngineOptions, first_cause, usable_cores
+from specrunner.execute.interface import Engine, EngineFailed, EngineOptions, first_cause, usable_cores
 from specrunner.execute.process.child import ChildDied, Excerpt
 from specrunner.execute.process.servers import CannotStart
 from specrunner.execute.ranks.groups import (
@@ -46,8 +53,23 @@ _SHUTDOWN_SECONDS = 2
 _SECONDS_FOR_A_STACK = 1
 
 
-class TorchrunEngine:
-    """It serves one run, since the other ranks leave after its last rank group."""
+@dataclass(frozen=True)
+class RankUnreachable(Finding):
+    """Rank 0 lost contact with another of torchrun's processes, or with the store, during a case."""
+
+    kind = "ContactLost"
+    is_error = True
+    reason: str
+
+    def headline(self) -> str:
+        return self.reason
+
+    def details(self) -> Iterator[str]:
+        yield "Its host, its process or the link to it is down."
+
+
+class TorchrunEngine(Engine):
+    """Runs rank groups on torchrun's processes. It serves one run, since they leave after the last group."""
 
     def __init__(self, options: EngineOptions, launch: Launch) -> None:
         self._local = LocalEngine(options)
@@ -57,7 +79,7 @@ class TorchrunEngine:
         self._hosts: dict[int, HostInfo] = {}
         self._groups = itertools.count()
         self._group = -1
-        self._remote: dict[int, RemoteRank] = {}
+        self._remote: dict[int, _RemoteRank] = {}
         self._is_shut_down = False
 
     @property
@@ -128,8 +150,7 @@ class TorchrunEngine:
         except ExceptionGroup as errors:
             cause = first_cause(errors)
             for case in waiting.values() if isinstance(cause, ContactLost) else ():
-                advice = "Its host, its process or the link to it is down."
-                report(Result(case.info, Verdict(Status.ERROR, str(cause), (advice,), "ContactLost")))
+                report(Result(case.info, verdict_of(RankUnreachable(str(cause)))))
             raise cause from None
 
     async def _listen(self) -> None:
@@ -145,7 +166,7 @@ class TorchrunEngine:
         if reason := self._reason_to_skip(setup) or await unmet_here(self._local, setup):
             raise Unmet(reason)
         self._group = next(self._groups)
-        self._remote = remote = {rank: RemoteRank(channel, rank) for rank in self._followers}
+        self._remote = remote = {rank: _RemoteRank(channel, rank) for rank in self._followers}
         for rank in remote:
             channel.send(rank, StartRank(self._group, setup, str(Path.cwd())))
         devices = [launch.device_for(setup, self._local.accelerators)]
@@ -198,7 +219,9 @@ class _RemoteOutput:
         return text
 
 
-class RemoteRank:
+class _RemoteRank:
+    """Rank 0's handle on a rank that a follower has forked."""
+
     def __init__(self, channel: StoreChannel, rank: int) -> None:
         self.pid = 0
         self.stdout, self.stderr = _RemoteOutput(), _RemoteOutput()

@@ -1,4 +1,4 @@
-"""What rank 0 and its followers say to each other, and what their couriers say to them."""
+"""What torchrun's other processes do for rank 0, and the messages that they exchange with it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _SHUTDOWN_SECONDS = 0.3
 
 @dataclass(frozen=True, slots=True)
 class HostInfo:
-    """A follower's first message."""
+    """A follower's first message: its host, versions and devices."""
 
     host: str
     node: int
@@ -40,7 +40,7 @@ class HostInfo:
 
 @dataclass(frozen=True, slots=True)
 class StartRank:
-    """Fork a rank. The answer is `RankUpdate` of `RankStarted`, or of `RankRefused`."""
+    """Tells a follower to fork a rank. It answers with `RankStarted` or `RankRefused`."""
 
     group: int
     setup: Setup
@@ -50,19 +50,23 @@ class StartRank:
 
 @dataclass(frozen=True, slots=True)
 class RankStarted:
+    """A follower has forked its rank."""
+
     pid: int
     device: str
 
 
 @dataclass(frozen=True, slots=True)
 class RankRefused:
+    """A follower cannot fork its rank. `is_skip` if its host lacks something that the test requires."""
+
     reason: str
     is_skip: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """For the rank that was started last."""
+    """What a follower is to do with the rank that it started last."""
 
     action: Literal["send", "stack", "kill"]
     message: object = None
@@ -70,12 +74,14 @@ class Command:
 
 @dataclass(frozen=True, slots=True)
 class Stack:
+    """The answer to a `stack` command."""
+
     dump: str
 
 
 @dataclass(frozen=True, slots=True)
 class RankUpdate:
-    """Of one group's rank, with what it has printed meanwhile."""
+    """A message from or about one group's rank, with what the rank has printed meanwhile."""
 
     group: int
     message: object
@@ -89,10 +95,12 @@ class Shutdown:
 
 
 class ContactLost(EngineFailed):
-    pass
+    """Another of torchrun's processes, or the store, no longer answers."""
 
 
 class StoreChannel:
+    """Sends messages to other hosts and receives theirs, through a child that is the store's client."""
+
     def __init__(self, client: Child) -> None:
         self._client = client
         self._decoders: dict[int, Decoder] = defaultdict(Decoder)
@@ -102,11 +110,13 @@ class StoreChannel:
 
     @classmethod
     async def open(cls, servers: Servers, launch: Launch) -> StoreChannel:
+        """Starts the child."""
         client = await servers.start({}, _STORE_CLIENT)
         await client.send(launch)
         return cls(client)
 
     def send(self, rank: int, message: object) -> None:
+        """Queues a message for one of torchrun's processes."""
         self._outbox.put_nowait(Chunk(rank, encode(message)))
 
     async def receive(self) -> tuple[int, Any]:
@@ -124,6 +134,7 @@ class StoreChannel:
         return self._arrived.popleft()
 
     def close(self) -> None:
+        """Ends the child."""
         self._sender.cancel()
         self._client.kill()
 
@@ -133,7 +144,7 @@ class StoreChannel:
 
 
 async def follow(local: LocalEngine, launch: Launch) -> None:
-    """Returns when rank 0 has no more rank groups. Raises `EngineFailed` when it is gone."""
+    """Serves rank 0 until it has no more rank groups. Raises `EngineFailed` if it is gone."""
     try:
         channel = await StoreChannel.open(local.servers, launch)
         channel.send(0, await host_info(local, launch))
@@ -149,12 +160,13 @@ async def follow(local: LocalEngine, launch: Launch) -> None:
 
 
 async def host_info(local: LocalEngine, launch: Launch) -> HostInfo:
+    """Describes this host."""
     versions = {"specrunner": __version__, **(await local.machine()).versions}
     return HostInfo(socket.gethostname(), launch.node, versions, tuple(local.accelerators))
 
 
 async def unmet_here(local: LocalEngine, setup: Setup) -> str | None:
-    """GPUs are counted over all hosts, so not here."""
+    """Why this host cannot run a rank of the setup, if so. GPUs are counted over all hosts, and not here."""
     return await local.unmet(dataclasses.replace(setup, requires=dataclasses.replace(setup.requires, gpus=0)))
 
 

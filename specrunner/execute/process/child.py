@@ -1,4 +1,4 @@
-"""Reading a child's output as it is written, and keeping only both ends of a flood."""
+"""The main process's handle on a child: its messages, its output, and verdicts for a crash or a hang."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from specrunner.core.findings import Crash
-from specrunner.core.results import Status, Verdict, verdict_of
+from specrunner.core.findings import Crash, Timeout
+from specrunner.core.results import Verdict, verdict_of
 from specrunner.execute.process.fork_server import kill_group
 from specrunner.execute.process.messages import END_OF_CASE, Decoder, encode
 
@@ -28,12 +28,15 @@ _LIBRARY = re.compile(r"/lib(64)?/python3|^<frozen")
 
 
 class Excerpt:
+    """Output of any length, of which only the start and the end are kept."""
+
     def __init__(self) -> None:
         self._head = b""
         self._tail = b""
         self._length = 0
 
     def add(self, data: bytes) -> None:
+        """Appends output."""
         room = _KEPT_AT_EACH_END - len(self._head)
         self._head += data[:room]
         self._tail = (self._tail + data[room:])[-_KEPT_AT_EACH_END:]
@@ -46,7 +49,7 @@ class Excerpt:
 
 
 class Capture:
-    """A pipe. Hand `child_end` to the child and close it here."""
+    """Reads a child's output from a pipe, case by case. Hand `child_end` to the child and close it here."""
 
     def __init__(self) -> None:
         self._own_end, self.child_end = os.pipe()
@@ -56,6 +59,7 @@ class Capture:
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def listen(self) -> None:
+        """Reads from now on whenever the event loop runs, so that the child never blocks on a full pipe."""
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._own_end, self._read)
 
@@ -69,7 +73,7 @@ class Capture:
         return text
 
     def close(self) -> None:
-        """What was written so far can still be taken."""
+        """Closes the pipe. What was written so far can still be taken."""
         self._read()
         self._stop()
 
@@ -98,6 +102,8 @@ class Capture:
 
 
 class ChildDied(Exception):
+    """A child has ended, and all its messages have been received."""
+
     def __init__(self, code: int | None) -> None:
         super().__init__(code)
         self.code = code
@@ -105,6 +111,8 @@ class ChildDied(Exception):
 
 
 class Child:
+    """One child of a fork server. `child_ends` are the descriptors that the server must pass to it."""
+
     def __init__(self) -> None:
         self.pid = 0
         self.stdout, self.stderr, self._stacks = Capture(), Capture(), Capture()
@@ -121,10 +129,11 @@ class Child:
 
     @property
     def alive(self) -> bool:
+        """Whether the child has neither ended nor been told to."""
         return not (self._killed or self.exited.done())
 
     async def send(self, message: object) -> None:
-        """A child that has died shows in `receive`, after all that it sent."""
+        """Sends a message. If the child has died, `receive` says so, after all that the child sent."""
         with contextlib.suppress(OSError, ValueError):
             await asyncio.get_running_loop().sock_sendall(self._socket, encode(message))
 
@@ -161,11 +170,13 @@ class Child:
             kill_group(self.pid)
 
     def on_forked(self, pid: int) -> None:
+        """Called when the server has reported the child's process id."""
         self.pid = pid
         if self._killed:
             self.kill()
 
     def on_exited(self, code: int | None) -> None:
+        """Called when the child has ended. Reads what it left, and closes its descriptors."""
         while self._read():
             pass
         asyncio.get_running_loop().remove_reader(self._socket)
@@ -195,16 +206,17 @@ class Child:
 
 
 def crashed(code: int | None, dump: str, who: str = "The process") -> Verdict:
+    """The verdict for a process that died. `dump` is its stack, as `faulthandler` prints it."""
     return verdict_of(Crash(code, stack_details("It was at", dump), who))
 
 
-def timed_out(seconds: float, dump: str) -> Verdict:
+def timed_out(seconds: float, dump: str, who: str = "") -> Verdict:
+    """The verdict for a process that ran out of time. `dump` is its stack, as `faulthandler` prints it."""
     frames = list(filter(None, map(_FRAME.match, _users_lines(dump))))
     # The innermost of the author's own, who can do nothing with a line of a library.
     frame = min(frames, key=lambda each: bool(_LIBRARY.search(each["file"])), default=None)
-    where = f", in {frame['function']} ({Path(frame['file']).name}:{frame['line']})" if frame else ""
-    details = (*stack_details("It was stuck at", dump), "If it is only slow, raise the test's `timeout`.")
-    return Verdict(Status.ERROR, f"The case timed out after {seconds:g} s{where}.", details, "Timeout")
+    place = f"{frame['function']} ({Path(frame['file']).name}:{frame['line']})" if frame else ""
+    return verdict_of(Timeout(seconds, place, stack_details("It was stuck at", dump), who))
 
 
 def stack_details(title: str, dump: str) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The fork server: a process that imports torch once, and forks a child for each request.
 
 It runs no tensor op, since a child forked after one hangs, never touches an accelerator, and imports
-no user code. It is also the run's undertaker. It lives in a session of its own, and when the main
+no user code. It also cleans up after the run: it lives in a session of its own, and when the main
 process goes, even by SIGKILL, it ends every descendant and removes the scratch folder.
 
 A request is one byte that carries the child's four file descriptors. The answers are
@@ -48,6 +48,7 @@ def python_command(module: str, *arguments: object) -> list[str]:
 
 
 def main(descriptor: str, start_method: str, scratch: str) -> NoReturn:
+    """Serves requests on the socket `descriptor` until it is told to end, or the main process dies."""
     server = _Server(socket.socket(fileno=int(descriptor)), start_method == "fork")
     signal.signal(signal.SIGTERM, lambda *_: server.shut_down(None))
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
@@ -163,6 +164,7 @@ class _Server:
 
 
 def kill_group(leader: int) -> None:
+    """Kills a process group, if it still exists."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
 

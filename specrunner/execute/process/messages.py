@@ -1,4 +1,4 @@
-"""Messages between our own processes, as pickles that start with their length."""
+"""Messages between the main process and its children, sent as pickles that start with their length."""
 
 from __future__ import annotations
 
@@ -15,17 +15,19 @@ END_OF_CASE = b"\x00\x1especrunner: end of case\x1e\x00"
 
 
 def encode(message: object) -> bytes:
+    """The bytes of one message."""
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return _HEADER.pack(len(body)) + body
 
 
 class Decoder:
-    """Never waits for the rest of a message, so a process that dies halfway through one blocks nobody."""
+    """Splits a stream into messages. It never blocks, so a process that dies halfway stalls nobody."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[Any]:
+        """Takes more bytes, and returns the messages that they complete."""
         self._buffer += data
         messages = []
         while len(self._buffer) >= _HEADER.size:
@@ -45,9 +47,11 @@ class Channel:
         self._incoming = connection.makefile("rb")
 
     def send(self, message: object) -> None:
+        """Sends one message."""
         self._connection.sendall(encode(message))
 
     def receive(self) -> Any:
+        """Waits for the next message. Raises `EOFError` when the main process has hung up."""
         header = self._incoming.read(_HEADER.size)
         if len(header) < _HEADER.size:
             raise EOFError
@@ -66,12 +70,12 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class Ready:
-    pass
+    """A child has started, or has accepted what it was sent."""
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """What a throwaway child finds."""
+    """The versions, devices and distributed backends that a worker finds."""
 
     versions: Mapping[str, str]
     accelerators: Mapping[str, str]
@@ -81,6 +85,8 @@ class Machine:
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """During a `WorkerCall`: the worker begins a step that may crash, or take up to `seconds`."""
+
     name: str
     """The same in every worker that takes this step."""
     seconds: float
@@ -88,5 +94,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Finished:
+    """The end of a `WorkerCall`: what the function returned, or what it raised."""
+
     result: Any = None
     error: Exception | None = None

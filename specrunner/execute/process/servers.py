@@ -1,4 +1,4 @@
-"""Starting fork servers, one for each distinct `env`, and children from them."""
+"""Starts fork servers, one for each distinct `env`, forks children from them and keeps idle workers."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ class CannotStart(EngineFailed):
 
 
 def start_method() -> str:
+    """How children start: `fork`, or `spawn` where forking is unsafe or the user asks for it."""
     # macOS's system libraries are not safe to use after a fork.
     method = os.environ.get(START_METHOD_VARIABLE) or ("fork" if sys.platform == "linux" else "spawn")
     if method not in ("fork", "spawn"):
@@ -43,7 +44,7 @@ def start_method() -> str:
 
 
 class ForkServer:
-    """Starts importing torch at once, with no event loop, so that the specs can be read meanwhile."""
+    """A handle on one server. It starts with no event loop, so specs can be read while it imports torch."""
 
     def __init__(self, env: Mapping[str, str], scratch: str, working_folder: str | None) -> None:
         inherited = {
@@ -74,13 +75,16 @@ class ForkServer:
 
     @property
     def children(self) -> list[Child]:
+        """Those that were asked for and have not ended."""
         return [*self._requested, *self._running.values()]
 
     @property
     def exit_code(self) -> int | None:
+        """The server's own, once it is closed."""
         return self._process.returncode
 
     def request(self, *, training: bool) -> Child:
+        """Asks for a child. For `training`, the server first imports what a training needs."""
         if not self._listening:
             self._listening = True
             asyncio.get_running_loop().add_reader(self._socket, self._read)
@@ -137,6 +141,8 @@ class ForkServer:
 
 
 class Servers:
+    """The fork servers of one engine, by their `env`."""
+
     def __init__(self, scratch: str, working_folder: str | None = None) -> None:
         self._scratch = scratch
         self._working_folder = working_folder
@@ -146,6 +152,7 @@ class Servers:
         """Children that hold no work, and so do not keep their server alive."""
 
     def warm_up(self, env: Mapping[str, str]) -> ForkServer:
+        """The server for `env`, which is started now if it is not running."""
         key = frozenset(env.items())
         if key not in self._by_env or not self._by_env[key].alive:
             # Each server holds a copy of torch, and a matrix over `env` can ask for hundreds.
@@ -190,18 +197,20 @@ class Servers:
         raise CannotStart(self._broken.setdefault(key, problem))
 
     def kill_children(self) -> None:
+        """Kills every child, and leaves the servers running."""
         for running in self._by_env.values():
             for child in running.children:
                 child.kill()
         self.idle.clear()
 
     def close(self) -> None:
+        """Ends every server and all its descendants."""
         for running in self._by_env.values():
             running.close()
 
 
 def verdict_for_failed_start(setup: Setup, error: CannotStart) -> Verdict:
-    """A test's own `env` spoils only that test. Without one no case can run, and this ends the run."""
+    """The error for a test whose `env` keeps workers from starting. With no `env`, raises `error` again."""
     if not setup.env:
         raise error
     headline, _, output = str(error).partition("\n")
@@ -217,6 +226,8 @@ def _failed_start(code: int | None, output: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class WorkerKind:
+    """What a worker is set up for. It serves only tasks of its own kind, for life."""
+
     import_paths: tuple[str, ...]
     env: tuple[tuple[str, str], ...]
     device: str
@@ -226,12 +237,15 @@ class WorkerKind:
 
 
 class Workers:
+    """Keeps workers alive between batches, up to `most_idle` of them."""
+
     def __init__(self, servers: Servers, most_idle: int) -> None:
         self._servers = servers
         self._most_idle = most_idle
         self._idle: dict[Child, WorkerKind] = {}
 
     async def take(self, kind: WorkerKind, *, alone: bool) -> Child:
+        """An idle worker of this kind, or else a new one. `alone` first clears its GPU of idle workers."""
         found = next((w for w in reversed(self._idle) if self._idle[w] == kind and w.alive), None)
         if found:
             self._forget(found)
@@ -243,6 +257,7 @@ class Workers:
         return found or await self._servers.start(dict(kind.env), start, training=kind.training)
 
     def put_back(self, worker: Child, kind: WorkerKind) -> None:
+        """Keeps a worker for later, in place of the longest idle one if there are too many."""
         self._idle[worker] = kind
         self._servers.idle.add(worker)
         if len(self._idle) > self._most_idle:

@@ -7,9 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
+from specrunner.core.findings import Finding
 from specrunner.core.modes import Parallel
-from specrunner.core.results import Status, Verdict
+from specrunner.core.results import Status, Verdict, verdict_of
 from specrunner.core.training import BARRIER_TIMEOUT, Failure, ranks_named
 from specrunner.execute.process.child import ChildDied, crashed, stack_details
 from specrunner.execute.ranks.messages import AtBarrier, RankFailed
@@ -22,8 +24,41 @@ _CALLING_A_MODULE = re.compile(r'  File ".*/torch/nn/modules/module\.py", line \
 _SAME_ORDER = "Every rank must enter the same collectives in the same order. Look for one inside an `if`."
 
 
+@dataclass(frozen=True)
+class Stall(Finding):
+    """The ranks stopped making progress together, though none of them raised or crashed by itself."""
+
+    kind = BARRIER_TIMEOUT
+    is_error = True
+    cause: Literal["late", "skipped", "unfinished", "mismatch"]
+    """What `ranks` did: came late, skipped a collective, never finished one, or were in different ones."""
+    ranks: tuple[int, ...]
+    seconds: float
+    barrier: str = ""
+    """The barrier that some rank did reach, such as `before step 2`."""
+    waiting: tuple[int, ...] = ()
+    """The ranks inside the collective that was skipped."""
+
+    def headline(self) -> str:
+        ranks, within = ranks_named(self.ranks), f"within {self.seconds:g} s"
+        if self.cause == "mismatch":
+            return f"The ranks are in different collectives, which gloo found on {ranks}."
+        if self.cause == "skipped":
+            return (
+                f"{self.kind}: {ranks} skipped a collective that {ranks_named(self.waiting)} entered, "
+                f"and reached the barrier {self.barrier} alone."
+            )
+        if self.cause == "unfinished":
+            return f"{self.kind}: {ranks} did not finish a collective {within}."
+        if self.barrier:
+            return f"{self.kind}: {ranks} did not reach the barrier {self.barrier} {within}."
+        return f"{self.kind}: {ranks} did not join a collective that the others were in {within}."
+
+
 @dataclass(frozen=True, slots=True)
 class RankState:
+    """What is known of one rank when its group has stopped."""
+
     latest: AtBarrier | RankFailed | ChildDied | None
     """What the rank has said since the last barrier."""
     stack: str
@@ -31,7 +66,7 @@ class RankState:
 
 
 def explain_failure(ranks: Sequence[RankState], parallel: Parallel, passed: str) -> Failure:
-    """`passed` is the last barrier that all ranks got through."""
+    """Finds why the ranks stopped. `passed` is the last barrier that all of them got through."""
     since = f"The last barrier that all ranks passed is the one {passed}." if passed else ""
     dead = {rank: each.latest for rank, each in enumerate(ranks) if isinstance(each.latest, ChildDied)}
     raised = {rank: each.latest for rank, each in enumerate(ranks) if isinstance(each.latest, RankFailed)}
@@ -57,8 +92,8 @@ def explain_failure(ranks: Sequence[RankState], parallel: Parallel, passed: str)
         verdict = _with_details(failure.verdict, also, *stacks(ranks, but=[own[0], *alike]))
         return dataclasses.replace(failure, verdict=verdict)
     if dead:
-        headline = f"The ranks are in different collectives, which gloo found on {ranks_named(list(dead))}."
-        return _barrier_timeout(headline, _SAME_ORDER, since, *stacks(ranks))
+        stall = Stall("mismatch", tuple(dead), parallel.barrier_timeout)
+        return _barrier_timeout(stall, _SAME_ORDER, since, *stacks(ranks))
     return _explain_stall(ranks, raised, parallel, since)
 
 
@@ -80,39 +115,34 @@ def stacks(ranks: Sequence[RankState], but: Sequence[int] = ()) -> list[str]:
 def _explain_stall(
     ranks: Sequence[RankState], raised: Mapping[int, RankFailed], parallel: Parallel, since: str
 ) -> Failure:
-    within = f"within {parallel.barrier_timeout:g} s"
+    seconds = parallel.barrier_timeout
     arrived = {
         rank: each.latest.place for rank, each in enumerate(ranks) if isinstance(each.latest, AtBarrier)
     }
-    barrier = f"the barrier {next(iter(arrived.values()), '')}"
+    barrier = next(iter(arrived.values()), "")
     silent = [rank for rank, each in enumerate(ranks) if each.latest is None]
     busy = [rank for rank in silent if not _IN_A_COLLECTIVE.match(_innermost(ranks[rank].stack))]
     # A backward that is in no Python code most often waits for the other ranks' gradients.
     late = [rank for rank in busy if not _IN_BACKWARD.match(_innermost(ranks[rank].stack))]
     if late := late or (busy if len(busy) == len(silent) and not (arrived and raised) else []):
-        missed = f"reach {barrier}" if arrived else "join a collective that the others were in"
-        headline = f"{BARRIER_TIMEOUT}: {ranks_named(late)} did not {missed} {within}."
         advice = _fault(parallel, late, "hang", "delay") or (
             "If it is only slow, raise `barrier_timeout`. If it waits for gradients, a peer ran no backward."
         )
-        return _barrier_timeout(headline, advice, since, *stacks(ranks))
-    waiting = [rank for rank in range(len(ranks)) if rank not in arrived]
+        return _barrier_timeout(Stall("late", tuple(late), seconds, barrier), advice, since, *stacks(ranks))
+    waiting = tuple(rank for rank in range(len(ranks)) if rank not in arrived)
     if arrived:
-        headline = (
-            f"{BARRIER_TIMEOUT}: {ranks_named(list(arrived))} skipped a collective that "
-            f"{ranks_named(waiting)} entered, and reached {barrier} alone."
-        )
+        stall = Stall("skipped", tuple(arrived), seconds, barrier, waiting)
     else:
-        headline = f"{BARRIER_TIMEOUT}: {ranks_named(waiting)} did not finish a collective {within}."
+        stall = Stall("unfinished", waiting, seconds)
     said = [
         f"{ranks_named([rank]).capitalize()}: {latest.failure.message}" for rank, latest in raised.items()
     ]
-    return _barrier_timeout(headline, _SAME_ORDER, since, *stacks(ranks), *said[:1])
+    return _barrier_timeout(stall, _SAME_ORDER, since, *stacks(ranks), *said[:1])
 
 
-def _barrier_timeout(headline: str, *details: str) -> Failure:
-    verdict = _with_details(Verdict(Status.ERROR, headline, kind=BARRIER_TIMEOUT), *details)
-    return Failure(verdict, (BARRIER_TIMEOUT, "Exception"), headline)
+def _barrier_timeout(stall: Stall, *details: str) -> Failure:
+    verdict = verdict_of(stall, *filter(None, details))
+    return Failure(verdict, (BARRIER_TIMEOUT, "Exception"), stall.headline())
 
 
 def _fault(parallel: Parallel, ranks: Sequence[int], *actions: str) -> str:
@@ -127,7 +157,7 @@ def _signature(failure: Failure) -> tuple[str, ...]:
 
 
 def _innermost(dump: str) -> str:
-    """The main thread is printed last."""
+    """The innermost frame of the main thread, which is printed last."""
     lines = dump.strip("\n").rpartition("\n\n")[2].splitlines()
     return next((line for line in lines if line.startswith("  File ")), "")
 

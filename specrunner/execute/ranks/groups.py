@@ -1,4 +1,4 @@
-"""Jobs that run on one fresh process for each rank, with one more as their evaluator.
+"""Runs a job on one fresh process for each rank, and one more that evaluates their records.
 
 Ranks are never reused: after a failure, one case's collective could be paired with the next one's.
 """
@@ -50,6 +50,7 @@ Launcher: TypeAlias = Callable[[Task], AbstractAsyncContextManager[Group]]
 
 
 async def run_rank_group(launch: Launcher, collector: ResultCollector, job: Job) -> None:
+    """Runs a job with its draws and retries, each on a fresh group from `launch`, and reports its cases."""
     task: Task | None = Task(job.setup, job.cases, "train")
     while task:
         try:
@@ -65,7 +66,7 @@ async def run_rank_group(launch: Launcher, collector: ResultCollector, job: Job)
 async def fresh_children(
     servers: Servers, setup: Setup, roles: Sequence[tuple[str, str]]
 ) -> AsyncIterator[list[Child]]:
-    """One for each entry and device. They have all ended when the block has."""
+    """Starts a child for each (entry, device) in `roles`. They have all ended when the block has."""
     children: dict[int, Child] = {}
 
     async def start(index: int, entry: str, device: str) -> None:

@@ -1,4 +1,4 @@
-"""What torchrun tells each of its processes."""
+"""What torchrun tells each of its processes, and the messages to and from its store's client."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _VARIABLES = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """This process's place among those that torchrun started."""
+
     rank: int
     local_rank: int
     node: int
@@ -29,12 +31,13 @@ class Launch:
     """For our keys, which a restart must not find again."""
 
     def device_for(self, setup: Setup, accelerators: Sequence[str]) -> str:
+        """The device for this process's rank: a host's ranks take its accelerators in turn."""
         fitting = matching_devices(setup.device, accelerators)
         return fitting[self.local_rank % len(fitting)] if fitting else "cpu"
 
 
 def current_launch() -> Launch | None:
-    """`None` unless torchrun started this process. Other launchers set some of its variables too."""
+    """Reads torchrun's variables. `None` unless all are set, since other launchers set some too."""
     env = os.environ
     if not _VARIABLES.issubset(env):
         return None
@@ -51,7 +54,7 @@ def current_launch() -> Launch | None:
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """A piece of an encoded message. To a client `rank` is the receiver, and from one the sender."""
+    """Part of an encoded message. To the store's client `rank` is the receiver, and from it the sender."""
 
     rank: int
     data: bytes
@@ -59,6 +62,6 @@ class Chunk:
 
 @dataclass(frozen=True, slots=True)
 class Disconnected:
-    """A client's last word."""
+    """The last message of the store's client: a peer or the store no longer answers."""
 
     reason: str

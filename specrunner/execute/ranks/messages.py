@@ -1,4 +1,4 @@
-"""What a rank group's supervisor, its ranks and its evaluator say to each other."""
+"""Messages between a rank group's supervisor, its ranks and the process that evaluates their records."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from specrunner.core.training import Failure
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
-    """The evaluator's first message, and part of each rank's."""
+    """The training to run. It is the evaluator's first message, and part of each rank's."""
 
     setup: Setup
     cases: tuple[Case, ...]
@@ -33,7 +33,7 @@ class Rendezvous:
 
 @dataclass(frozen=True, slots=True)
 class RankAssignment:
-    """A rank's first message."""
+    """A rank's first message: the training, its own number, and how to find its peers."""
 
     assignment: Assignment
     rank: int
@@ -53,7 +53,7 @@ class AtBarrier:
 
 @dataclass(frozen=True, slots=True)
 class RankFailed:
-    """The rank then waits to be ended, so that its peers' connections do not break over it."""
+    """A rank raised. It then waits to be killed, so that its peers' connections do not break."""
 
     failure: Failure
     stack: str
@@ -72,6 +72,6 @@ class BarrierRecords:
 
 @dataclass(frozen=True, slots=True)
 class TrainingEnded:
-    """The evaluator answers with a verdict, or `None`, for each case."""
+    """There are no more records. The evaluator answers with a verdict, or `None`, for each case."""
 
     failure: Failure | None

@@ -1,4 +1,4 @@
-"""Watching one rank group from outside: its barriers, its records, and how it ends.
+"""Supervises one rank group from the main process: its barriers, its records, and how it ends.
 
 The barrier is here and not in the process group. It cannot be paired with a collective of the op's by
 mistake, it knows who is missing whichever rank that is, and no rank's clock runs while the evaluator works.
@@ -7,11 +7,12 @@ mistake, it knows who is missing whichever rank that is, and no rank's clock run
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from specrunner.core.results import Status, Verdict
+from specrunner.core.results import Verdict
 from specrunner.core.training import Failure
 from specrunner.execute.process.child import ChildDied, Excerpt, crashed, timed_out
 from specrunner.execute.ranks.failures import RankState, explain_failure, stacks
@@ -24,29 +25,38 @@ _SECONDS_TO_FIND_THE_CAUSE = 0.8
 
 
 class Output(Protocol):
-    def take(self) -> str: ...
+    """A process's stdout or stderr."""
+
+    def take(self) -> str:
+        """What was printed since the last call."""
 
 
 class Member(Protocol):
-    """A process of the group, on this host or another."""
+    """A process of the group: a `Child` on this host, or a stand-in for one on another."""
 
     @property
-    def pid(self) -> int: ...
+    def pid(self) -> int:
+        """Its process id on its own host."""
 
     @property
-    def stdout(self) -> Output: ...
+    def stdout(self) -> Output:
+        """What it printed."""
 
     @property
-    def stderr(self) -> Output: ...
+    def stderr(self) -> Output:
+        """What it printed as errors."""
 
-    async def send(self, message: object) -> None: ...
+    async def send(self, message: object) -> None:
+        """Sends it a message."""
 
     async def receive(self) -> Any:
-        """Raises `ChildDied` when there will be no more."""
+        """Its next message. Raises `ChildDied` when there will be no more."""
 
-    async def stack(self) -> str: ...
+    async def stack(self) -> str:
+        """Where it is now, or was when it crashed, as `faulthandler` prints it."""
 
-    def kill(self) -> None: ...
+    def kill(self) -> None:
+        """Ends it."""
 
 
 class _RanksStopped(Exception):
@@ -54,6 +64,8 @@ class _RanksStopped(Exception):
 
 
 class Supervisor:
+    """Holds the ranks at each barrier until all are there, and passes their records to the evaluator."""
+
     def __init__(self, assignment: Assignment, ranks: Sequence[Member], evaluator: Member) -> None:
         assert assignment.setup.parallel is not None
         self._assignment = assignment
@@ -67,7 +79,7 @@ class Supervisor:
         self._evaluator_is_busy = False
 
     async def verdicts(self) -> list[Verdict | None]:
-        """Call it once each rank has its assigned."""
+        """Follows the training to its end. Call it once each rank has been sent its assignment."""
         listeners = [asyncio.create_task(self._listen(rank)) for rank in range(len(self._ranks))]
         timeout = self._assignment.setup.timeout
         try:
@@ -113,7 +125,7 @@ class Supervisor:
         return None
 
     async def _barrier(self) -> bool:
-        """Returns whether it was the last."""
+        """Takes all ranks through one barrier, and returns whether it was the last."""
         arrivals = await self._arrivals()
         if arrivals[0].record is not None:
             # Ranks wait here for a slow evaluator, so that records never pile up.
@@ -197,8 +209,7 @@ class Supervisor:
     async def _timed_out(self, seconds: float) -> Verdict:
         states = await self._states()
         if stuck := [rank for rank, each in enumerate(states) if each.latest is None]:
-            who, verdict = f"Rank {stuck[0]}", timed_out(seconds, states[stuck[0]].stack)
+            verdict = timed_out(seconds, states[stuck[0]].stack, f"Rank {stuck[0]}")
         else:
-            who, verdict = "The single run", timed_out(seconds, await self._evaluator.stack())
-        details = (*verdict.details, *stacks(states, but=stuck[:1]))
-        return Verdict(Status.ERROR, f"{verdict.headline} {who} was still at work.", details, verdict.kind)
+            verdict = timed_out(seconds, await self._evaluator.stack(), "The single run")
+        return dataclasses.replace(verdict, details=(*verdict.details, *stacks(states, but=stuck[:1])))

@@ -1,4 +1,4 @@
-"""The worker's end of an errand."""
+"""The worker's side of a `WorkerCall`."""
 
 from __future__ import annotations
 
@@ -15,16 +15,19 @@ from specrunner.runtime.errors import BuildError
 
 @dataclass(frozen=True, slots=True)
 class Steps:
+    """Lets the called function announce each step that may crash or hang."""
+
     channel: Channel
     lost: Mapping[str, str]
 
     def begin(self, name: str, seconds: float) -> str | None:
-        """If an earlier worker was lost in this step, says how, and the caller must leave the step out."""
+        """Announces a step. If an earlier worker was lost in it, says how, and the caller must skip it."""
         self.channel.send(Step(name, seconds))
         return self.lost.get(name)
 
 
 def serve(channel: Channel) -> None:
+    """Makes one call, and sends back its result or its error."""
     function, arguments, lost = channel.receive()
     use_threads(1)
     try:

@@ -1,4 +1,4 @@
-"""Running cases in the main process, one by one, for live output and the debugger."""
+"""Runs cases one by one in the main process, for `--in-process` and `--pdb`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from specrunner.runtime.trial import Trial
 async def run_in_process(
     jobs: Sequence[Job], collector: ResultCollector, accelerators: Sequence[str], options: EngineOptions
 ) -> list[Job]:
-    """Returns the jobs that need processes of their own: pools, rank groups, and those with `env`."""
+    """Runs the jobs, except pools, rank groups and those with `env`, which it returns."""
     left = []
     state = ProcessState()
     importer = _Importer()
@@ -119,6 +119,7 @@ class _Importer:
 
 
 def stop_at_failure(trial: Trial, verdict: Verdict) -> None:
+    """Opens the debugger with the case's values at hand."""
     print(f"\n{verdict.status.upper()} {trial.case.info.id}", verdict.headline, *verdict.details, sep="\n")
     print("At hand: inputs, options, given, model, output, error. `c` goes on, `q` ends the run.", flush=True)
     error = trial.error.error if isinstance(trial.error, OpRaised) else trial.error

@@ -1,4 +1,4 @@
-"""A rank's process: joining a fresh process group, and meeting its peers through the supervisor."""
+"""The processes of a rank group: its ranks, and the one that evaluates their records."""
 
 from __future__ import annotations
 
@@ -53,6 +53,7 @@ def preload() -> None:
 
 
 def serve_rank(channel: Channel) -> None:
+    """Joins a fresh process group and trains, stopping at each of the supervisor's barriers."""
     assigned: RankAssignment = channel.receive()
     trials = _prepare_trials(assigned.assignment)
     parallel = trials[0].setup.parallel
@@ -80,6 +81,7 @@ def serve_rank(channel: Channel) -> None:
 
 
 def serve_evaluator(channel: Channel) -> None:
+    """Judges the ranks' records. It is in no process group, so the op runs here as it does alone."""
     evaluator = Evaluators(_prepare_trials(channel.receive()))
     while isinstance(message := channel.receive(), BarrierRecords):
         evaluator.take(unpack(message.records, message.tensors))

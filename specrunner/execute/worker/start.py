@@ -1,4 +1,4 @@
-"""The first moments of a child: its streams, its import folders and its device."""
+"""Sets up a new child's streams, import folders and device, and lists the machine's devices."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _pipes: dict[int, int] = {}
 
 
 def main(*descriptors: int | str) -> NoReturn:
+    """Runs the entry that the first message names. The descriptors: channel, stdout, stderr and stacks."""
     connection, _pipes[1], _pipes[2], stacks = map(int, descriptors)
     for descriptor in (connection, stacks, *_pipes.values()):
         os.set_inheritable(descriptor, False)
@@ -50,6 +51,7 @@ def main(*descriptors: int | str) -> NoReturn:
 
 
 def use_device(name: str) -> None:
+    """Makes an accelerator the current one. Does nothing for `cpu`."""
     if name != "cpu":
         torch.accelerator.set_device_index(torch.device(name).index or 0)
 
@@ -67,6 +69,7 @@ def end_output() -> None:
 
 
 def describe_machine(channel: Channel) -> None:
+    """Sends a `Machine`. A process that has looked for GPUs cannot fork, so this one is thrown away."""
     versions = {"torch": str(torch.__version__), "numpy": np.__version__}
     if torch.version.cuda:
         versions["cuda"] = torch.version.cuda

@@ -103,6 +103,7 @@ class ProcessState:
 
     @contextlib.contextmanager
     def for_case(self, settings: TorchSettings) -> Iterator[None]:
+        """Applies a case's settings for the block, and then undoes them and whatever the case changed."""
         expected = self._clean
         if settings != _NO_SETTINGS:
             apply_settings(settings)
@@ -135,6 +136,7 @@ def _undecoded_environment() -> dict[bytes, bytes]:
 
 
 def apply_settings(settings: TorchSettings) -> None:
+    """Puts a test's `settings` into force."""
     if settings.deterministic:
         # cuBLAS refuses to be deterministic without it.
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -161,6 +163,8 @@ def _read_all() -> dict[str, Any]:
 
 
 class Traces:
+    """What a case can leave behind that cannot be undone."""
+
     def __init__(self) -> None:
         self.accept()
 
@@ -170,6 +174,7 @@ class Traces:
         self._members = [list(namespace.values()) for namespace in _PATCHABLE]
 
     def any_left(self) -> bool:
+        """Whether anything has changed since `accept`."""
         return _settings() != self._settings or any(map(_is_patched, _PATCHABLE, self._members))
 
 

@@ -1,4 +1,4 @@
-"""The child that carries messages through the store, since the main process never imports torch.
+"""The child that carries messages through torchrun's store, since the main process never imports torch.
 
 A call to a store behind a cut link may never return. So each direction has a thread and a connection of its
 own, and the main thread does nothing but watch for silence.
@@ -27,6 +27,7 @@ _HEADER = 4
 
 
 def serve(channel: Channel) -> None:
+    """Carries messages until a peer or the store stops answering."""
     _StoreClient(channel, channel.receive()).run()
 
 

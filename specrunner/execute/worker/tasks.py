@@ -1,4 +1,4 @@
-"""A worker's life: one batch of tasks after another."""
+"""A worker's main loop, which runs one batch of tasks after another."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ def preload() -> None:
 
 
 def serve(channel: Channel) -> None:
+    """Runs batches until the main process hangs up or kills this worker."""
     pid = os.getpid()
     while True:
         batch: Batch = channel.receive()
@@ -60,6 +61,7 @@ def serve(channel: Channel) -> None:
 
 
 def trials_of(task: Task, devices: tuple[torch.device, ...], update_snapshots: bool) -> list[Trial]:
+    """A trial for each of the task's cases."""
     first_draw = task.sample * task.setup.repeat
     # The slot may be on a GPU that only the check's reference uses.
     own = (torch.device("cpu"),) * len(devices) if task.setup.device == "cpu" else devices
@@ -67,6 +69,7 @@ def trials_of(task: Task, devices: tuple[torch.device, ...], update_snapshots: b
 
 
 def perform(task: Task, trials: Sequence[Trial]) -> list[Verdict]:
+    """Runs a task, and returns a verdict for each of its trials."""
     if task.action == "train":
         from specrunner.training.evaluation import train_and_evaluate
 
