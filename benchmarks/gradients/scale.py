@@ -22,7 +22,7 @@ from torch.nn.utils import parametrize
 
 from benchmarks.gradients.resnet import resnet18
 from specrunner.gradients import Settings, check_gradients
-from specrunner.gradients.python_call import PythonCall
+from specrunner.gradients.dropin import PythonCall
 
 Case = tuple[Callable[..., Tensor], Tensor]
 

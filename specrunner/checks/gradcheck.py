@@ -21,10 +21,12 @@ from specrunner.training.modes.data_parallel import through_replicas
 
 
 def check(trial: Trial) -> Verdict:
+    """Checks the first derivatives."""
     return examine(trial, gradients.check_gradients)
 
 
 def examine(trial: Trial, method: Callable[..., gradients.GradientResult]) -> Verdict:
+    """Builds the op, runs one of the two gradient checks on it, and turns the result into a verdict."""
     subject = trial.subject()
     subject.move_off_constants()
     operands = _operands(subject, trial.settings.get("wrt"))

@@ -9,4 +9,5 @@ from specrunner.runtime.trial import Trial
 
 
 def check(trial: Trial) -> Verdict:
+    """Checks the second derivatives."""
     return examine(trial, gradients.check_second_gradients)

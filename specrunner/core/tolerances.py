@@ -15,6 +15,7 @@ EPSILON = {
     "bfloat16": 2.0**-7,
 }
 """The distance from 1 to the next number, as `torch.finfo` gives it."""
+_FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 _FLOAT8_EPSILON = 2.0**-3
 
 
@@ -162,7 +163,10 @@ def rounding_of_backward(dtype: str) -> float:
 
 _GRADIENT_DEFAULT = "the gradient check's default"
 GRADIENT = ToleranceRule(
-    {dtype: (max(GRADIENT_RTOL, rounding_of_backward(dtype)), GRADIENT_ATOL) for dtype in EPSILON},
+    {
+        dtype: (max(GRADIENT_RTOL, rounding_of_backward(dtype)), GRADIENT_ATOL)
+        for dtype in (*EPSILON, *_FLOAT8)
+    },
     f"{_GRADIENT_DEFAULT} for {{dtype}}",
     f"{_GRADIENT_DEFAULT}, which shrinks for a gradient that is smaller than 0.01",
 )

@@ -1,12 +1,25 @@
-"""A gradient check with the sensitivity of the whole Jacobian at the price of a few calls.
+"""The gradient check: compares a backward with finite differences, on plain tensors and callables.
 
-It knows tensors and callables, and nothing of specs. docs/gradient-check.md explains the method.
+`check` runs the stages in this order, and stops at the first that decides:
+
+1. `contracts`: the backward is finite, repeatable and linear in the incoming gradient.
+2. `projections`: uᵀJv from the backward and from differences, for a few random u and v. Most ops pass here.
+3. `precision`: an op that rounds coarsely goes through stages 2, 4 and 5 in float64, and its real backward is
+   then compared with the float64 one.
+4. `full_jacobian` for a small case, or `large_jacobian`, with `kinks`, for a large one.
+5. `entries`: finds one wrong entry by bisection, and confirms it.
+6. After agreement, `forward_mode` if asked for, and `contracts` again for strided tensors.
+7. After a wrong entry, `diagnosis` says what pattern the gradient follows.
+
+The stages stand on `coordinates` (tensors as flat vectors), `function` (the op as a map from Rⁿ to Rᵐ),
+`linearization` (its value and backward at one point) and `finite_differences`, and return `outcomes`.
+`interface` has the arguments and the result, and `dropin` the replacements for `torch.autograd.gradcheck`
+and `gradgradcheck`. docs/gradient-check.md says what a pass proves.
 """
 
 from specrunner.gradients.check import check_gradients, check_second_gradients
 from specrunner.gradients.dropin import GradientError, gradcheck, gradgradcheck
-from specrunner.gradients.interface import Function, Operand, Settings
-from specrunner.gradients.result import GradientResult
+from specrunner.gradients.interface import Function, GradientResult, Operand, Settings
 
 __all__ = [
     "Function",

@@ -1,30 +1,50 @@
-"""The order in which the check asks its questions."""
+"""Runs the stages of the gradient check in order, or torch's own check for `method: torch`."""
 
-from collections.abc import Iterator, Sequence
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.gradcheck import GradcheckError
 
-from specrunner.gradients import contracts, doubts
+from specrunner.gradients import contracts, outcomes
+from specrunner.gradients.coordinates import Vector, one_hot
 from specrunner.gradients.diagnosis import Diagnosis
-from specrunner.gradients.findings import Agreement, Breach, Doubt, Fault, Finding
-from specrunner.gradients.interface import Function, Operand, Settings
-from specrunner.gradients.result import GradientResult
-from specrunner.gradients.second_order import backward_of
-from specrunner.gradients.site import Site
-from specrunner.gradients.strides import STRIDED_GRADIENT, STRIDED_INPUT, check_strides
-from specrunner.gradients.subject import Subject, is_variable
-from specrunner.gradients.tolerance import Tolerance, rounding_of
-from specrunner.gradients.torch_method import check_with_torch
-from specrunner.gradients.vectors import is_inexact
-from specrunner.gradients.verify import Verifier
-from specrunner.gradients.wording import listed
+from specrunner.gradients.finite_differences import FiniteDifferences
+from specrunner.gradients.forward_mode import check_forward_mode, refusal_of_forward_mode
+from specrunner.gradients.full_jacobian import check_full_jacobian, is_affordable, is_small
+from specrunner.gradients.function import FlatFunction, copy_with, dense, is_variable, strides_to_keep
+from specrunner.gradients.interface import (
+    Calls,
+    EntryTolerance,
+    Function,
+    GradientResult,
+    Operand,
+    Settings,
+    Strided,
+)
+from specrunner.gradients.kinks import smooth_piece
+from specrunner.gradients.large_jacobian import check_large_jacobian
+from specrunner.gradients.linearization import Linearization, differentiate
+from specrunner.gradients.outcomes import (
+    SMALL_ERRORS,
+    Agreement,
+    Failure,
+    NoVerdict,
+    Outcome,
+    WrongEntry,
+    gradient_for,
+    quoted_names,
+)
+from specrunner.gradients.precision import Float64Comparison, dtypes_of, float64_reference
+from specrunner.gradients.projections import STEP, check_projections
+from specrunner.runtime.tensors import is_inexact
 
-_STRIDED: dict[str, Literal["input", "gradient"]] = {STRIDED_INPUT: "input", STRIDED_GRADIENT: "gradient"}
 _NOT_TWICE = (
     "A backward can only be differentiated if it is not `once_differentiable`, and works from the inputs and "
     "outputs given to `save_for_backward`."
@@ -32,14 +52,14 @@ _NOT_TWICE = (
 
 
 def check_gradients(function: Function, operands: Sequence[Operand], settings: Settings) -> GradientResult:
-    """Check the function's backward against finite differences.
+    """Checks the function's backward against finite differences.
 
     An exception from the plain forward or backward at the given point is the caller's to report.
     """
     with _probing():
         if settings.method != "auto" and any(map(is_variable, operands)):
             return check_with_torch(function, operands, settings, second=False)
-        return _Check(function, operands, settings).run()
+        return _GradientCheck(function, operands, settings).run()
 
 
 def check_second_gradients(
@@ -48,18 +68,18 @@ def check_second_gradients(
     settings: Settings,
     incoming: Sequence[Tensor] | None = None,
 ) -> GradientResult:
-    """Check the backward's own backward, at random incoming gradients unless some are given."""
+    """Checks the backward's own backward, at random incoming gradients unless some are given."""
     with _probing():
         if settings.method != "auto" and any(map(is_variable, operands)):
             return check_with_torch(function, operands, settings, second=True)
-        first = _Check(function, operands, settings)
-        site = first.open()
-        if not isinstance(site, Site):
-            return first.report(site)
-        if broken := contracts.check_finite(site, site.pull(site.draw_u())):
-            return first.report(broken)
-        first.subject.random_state.restore()
-        result = _Check(*backward_of(site, incoming), settings, second=True).run()
+        first = _GradientCheck(function, operands, settings)
+        point = first.linearize()
+        if not isinstance(point, Linearization):
+            return first.report(point)
+        if failure := contracts.check_finite(point, point.vjp(point.draw_u())):
+            return first.report(failure)
+        first.function.random_state.restore()
+        result = _GradientCheck(*backward_of(point, incoming), settings, second=True).run()
         details = (*result.details, _NOT_TWICE) if result.pattern == "missing" else result.details
         return replace(result, details=details, notes=(*first.notes, *result.notes))
 
@@ -71,100 +91,96 @@ def _probing() -> Iterator[None]:
         yield
 
 
-class _Check:
+class _GradientCheck:
+    """One run of the check, from the first forward to the result."""
+
     def __init__(
-        self, function: Function, operands: Sequence[Operand], settings: Settings, *, second: bool = False
+        self, wrapped: Function, operands: Sequence[Operand], settings: Settings, *, second: bool = False
     ) -> None:
-        self.subject = Subject(function, operands, settings.seed + second)
+        self.function = FlatFunction(wrapped, operands, settings.seed + second, second_order=second)
         self.settings = settings
-        self.second = second
         self.notes: list[str] = []
-        self.condition = ""
+        self.strided: Strided | None = None
         self.unreached: tuple[str, ...] = ()
 
     def run(self) -> GradientResult:
-        site = self.open()
-        return self.report(self._examine(site) if isinstance(site, Site) else site)
+        point = self.linearize()
+        return self.report(self._examine(point) if isinstance(point, Linearization) else point)
 
-    def open(self) -> Site | Breach | Doubt:
-        """Make the plain forward call, and choose the outputs to check."""
-        subject = self.subject
-        if not subject.n:
-            return doubts.NO_VARIABLES
-        leaves = subject.leaves_at(subject.x)
-        outputs = subject.call(leaves)
-        floating = {name: y for name, y in outputs.items() if is_inexact(y) and y.numel()}
+    def linearize(self) -> Linearization | Failure | NoVerdict:
+        """Makes the plain forward call, and chooses the outputs to check."""
+        function = self.function
+        if not function.n:
+            return outcomes.NO_VARIABLES
+        leaves = function.leaves_at(function.x)
+        outputs = function.call(leaves)
+        floating = {name: y for name, y in outputs.items() if is_inexact(y.dtype) and y.numel()}
         if not floating:
-            return doubts.NO_OUTPUTS
+            return outcomes.NO_OUTPUTS
         # A gradient that is cut off from the graph claims to be constant, and is held to that.
-        cut_off = [] if self.second else [name for name, y in floating.items() if not y.requires_grad]
+        cut_off = (
+            [] if function.second_order else [name for name, y in floating.items() if not y.requires_grad]
+        )
         if len(cut_off) == len(floating):
-            names = listed([block.name for block in subject.variables])
-            return Breach(
+            return Failure(
                 "missing",
-                f"The gradient for {names} is missing: every output is detached from the graph.",
+                f"{self._all_gradients} is missing: every output is detached from the graph.",
                 ("Look for detach(), item(), numpy(), no_grad, or a tensor that is built anew from values.",),
             )
         if cut_off:
-            self.notes.append(f"Not checked, being cut off from the graph: {listed(cut_off, 8)}.")
-        subject.watch({name: y for name, y in floating.items() if name not in cut_off})
-        site = Site(subject, subject.x, leaves, outputs)
-        if np.isnan(site.y).any():
-            return doubts.outside_domain(site, np.flatnonzero(np.isnan(site.y)), "NaN")
-        if site.infinite.size == site.m:
-            return doubts.outside_domain(site, site.infinite, "an infinite value")
-        if site.infinite.size:
-            self.notes.append(f"Not checked, being infinite: {site.infinite.size:,} of the output entries.")
-        return site
+            self.notes.append(f"Not checked, being cut off from the graph: {quoted_names(cut_off, 8)}.")
+        function.choose_outputs({name: y for name, y in floating.items() if name not in cut_off})
+        point = Linearization(function, function.x, leaves, outputs)
+        if np.isnan(point.y).any():
+            return outcomes.outside_domain(point, np.flatnonzero(np.isnan(point.y)), "NaN")
+        if point.infinite.size == point.m:
+            return outcomes.outside_domain(point, point.infinite, "an infinite value")
+        if point.infinite.size:
+            self.notes.append(f"Not checked, being infinite: {point.infinite.size:,} of the output entries.")
+        return point
 
-    def _examine(self, site: Site) -> Finding:
-        subject, settings = self.subject, self.settings
-        rounding = max(rounding_of(block.dtype) for block in subject.variables + subject.outputs)
-        self.tolerance = tolerance = Tolerance.of(settings, rounding)
+    def _examine(self, point: Linearization) -> Outcome:
+        function, settings = self.function, self.settings
+        dtypes = {block.dtype for block in function.variables + function.outputs}
+        self.tolerance = tolerance = EntryTolerance.of(settings, dtypes)
         if not settings.linear:
-            subject.gradient_scale = contracts.scale_under_clipping(site)
-        u = site.draw_u()
-        gradient = site.pull(u)
-        self.unreached = tuple(block.name for block in subject.variables if block in site.unreached)
+            function.gradient_scale = contracts.scale_under_clipping(point)
+        u = point.draw_u()
+        gradient = point.vjp(u)
+        self.unreached = tuple(block.name for block in function.variables if block in point.unreached)
         contract = contracts.check_scaling if settings.linear else contracts.check_repeatable
-        if broken := contracts.check_finite(site, gradient) or contract(site, tolerance, u, gradient):
-            return broken
-        verifier = Verifier(tolerance, settings)
-        finding = verifier.verify(site, u, gradient, forward_mode=settings.forward_ad)
-        if not isinstance(finding, Agreement):
-            return finding
-        strided = check_strides(
-            site, tolerance, u, gradient, lambda other: verifier.verify(other, u, other.pull(u))
+        if failure := contracts.check_finite(point, gradient) or contract(point, tolerance, u, gradient):
+            return failure
+        comparison = _Comparison(tolerance, settings)
+        outcome = comparison.compare(point, u, gradient, forward_mode=settings.forward_ad)
+        if not isinstance(outcome, Agreement):
+            return outcome
+        strided = contracts.check_strides(
+            point, tolerance, u, gradient, lambda other: comparison.compare(other, u, other.vjp(u))
         )
         if strided.refusal:
             self.notes.append(f"Not checked with strided inputs, which the op refuses: {strided.refusal}")
-        self.condition = strided.condition
-        return strided.failure or finding
+        self.strided = strided.strided
+        return strided.failure or outcome
 
-    def report(self, finding: Finding) -> GradientResult:
-        match finding:
+    def report(self, outcome: Outcome) -> GradientResult:
+        match outcome:
             case Agreement():
-                result = self._passed(finding)
-            case Fault():
-                result = Diagnosis(finding, self.tolerance).result()
-            case Breach(pattern, headline, details, worst, factor):
+                result = self._passed(outcome)
+            case WrongEntry():
+                result = Diagnosis(outcome, self.tolerance).result()
+            case Failure(pattern, headline, details, worst, factor):
                 result = GradientResult(
                     "failed", headline, details, pattern=pattern, worst=worst, factor=factor
                 )
-            case Doubt(headline, details):
+            case NoVerdict(headline, details):
                 result = GradientResult("undecided", headline, details)
-        headline = result.headline
-        if self.condition:
-            headline = f"{self.condition.capitalize()}, t{headline[1:]}"
-        if self.second:
-            headline = headline.replace("he gradient for", "he second-order gradient for", 1)
         return replace(
             result,
-            headline=headline,
             notes=tuple(self.notes),
-            calls=self.subject.calls,
+            calls=self.function.calls,
             unreached=self.unreached,
-            strided=_STRIDED.get(self.condition),
+            strided=self.strided,
         )
 
     def _passed(self, agreement: Agreement) -> GradientResult:
@@ -175,5 +191,165 @@ class _Check:
                 f"An error below {agreement.floor:.2g} could go unseen, which is above "
                 f"atol ({self.tolerance.atol:.2g}), because of {agreement.cause}."
             )
-        names = listed([block.name for block in self.subject.variables])
-        return GradientResult("passed", f"The gradient for {names} is right.", floor=float(agreement.floor))
+        return GradientResult("passed", f"{self._all_gradients} is right.", floor=float(agreement.floor))
+
+    @property
+    def _all_gradients(self) -> str:
+        return gradient_for(self.function, *(block.name for block in self.function.variables))
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """Compares the derivatives at a point with finite differences, by the cheapest stage that decides."""
+
+    tolerance: EntryTolerance
+    settings: Settings
+
+    def compare(
+        self, point: Linearization, u: Vector, gradient: Vector, *, forward_mode: bool = False
+    ) -> Outcome:
+        """Starts from a probe u and its gradient, which the caller already has."""
+        outcome: Outcome | None = self._project(point, u, gradient)
+        reference, dtype = None, torch.float64
+        if outcome is None:
+            dtypes = dtypes_of(point)
+            dtype = dtypes.narrowest
+            reference = None if dtype == torch.float64 else float64_reference(point, dtypes)
+            outcome = self._through_float64(point, reference, dtype, u) if reference else None
+        if outcome is None:
+            reference, outcome = None, self._examine(point, u, gradient)
+        if forward_mode and isinstance(outcome, Agreement):
+            return self._forward_mode(point, reference, dtype) or outcome
+        return outcome
+
+    def _project(self, point: Linearization, u: Vector, gradient: Vector) -> Agreement | None:
+        return check_projections(point, point.value, self.tolerance, self.settings.eps or STEP, u, gradient)
+
+    def _examine(self, point: Linearization, u: Vector, gradient: Vector) -> Outcome:
+        if failure := contracts.check_finite(point, gradient):
+            return failure
+        step, tolerance = self.settings.eps or STEP, self.tolerance
+        outcome = None if is_small(point) else self._examine_large(point, step, u, gradient)
+        if outcome is None or (_is_unsettled(outcome) and is_affordable(point)):
+            outcome = check_full_jacobian(point, tolerance, step)
+        # Agreement on random probes shows linearity by itself, but agreement on single entries does not.
+        if self.settings.linear and not isinstance(outcome, WrongEntry):
+            return contracts.check_additive(point, tolerance, u, gradient) or outcome
+        return outcome
+
+    def _examine_large(self, point: Linearization, step: float, u: Vector, gradient: Vector) -> Outcome:
+        smooth = smooth_piece(point)
+        agreement = check_projections(point, smooth, self.tolerance, step, u, gradient) if smooth else None
+        return agreement or check_large_jacobian(
+            FiniteDifferences.around(point, smooth), self.tolerance, step
+        )
+
+    def _through_float64(
+        self, point: Linearization, reference: Linearization, dtype: torch.dtype, u: Vector
+    ) -> Outcome | None:
+        """Returns None if only the reference goes wrong, which says nothing about the real function."""
+        gradient = reference.vjp(u)
+        outcome = self._project(reference, u, gradient) or self._examine(reference, u, gradient)
+        if isinstance(outcome, Agreement):
+            rounded = Float64Comparison(point, reference, self.tolerance, dtype).run()
+            return rounded if isinstance(rounded, Failure) or rounded.floor > outcome.floor else outcome
+        if isinstance(outcome, WrongEntry) and not outcome.beside:
+            real = point.vjp(one_hot(point.m, outcome.row))[outcome.column]
+            off = abs(outcome.analytic - outcome.numeric) - outcome.spread
+            return None if abs(real - outcome.numeric) - outcome.spread < off / 10 else outcome
+        return None if isinstance(outcome, Failure) and outcome.pattern in ("nan", "infinite") else outcome
+
+    def _forward_mode(
+        self, point: Linearization, reference: Linearization | None, dtype: torch.dtype
+    ) -> Failure | None:
+        if refusal := refusal_of_forward_mode(point):
+            return refusal
+        if reference is None or refusal_of_forward_mode(reference):
+            return check_forward_mode(point, self.tolerance)
+        if failure := check_forward_mode(reference, self.tolerance):
+            return failure
+        rounded = Float64Comparison(point, reference, self.tolerance, dtype, forward=True).run()
+        return rounded if isinstance(rounded, Failure) else None
+
+
+def _is_unsettled(outcome: Outcome) -> bool:
+    return isinstance(outcome, NoVerdict) or (
+        isinstance(outcome, Agreement) and outcome.cause == SMALL_ERRORS
+    )
+
+
+def backward_of(
+    point: Linearization, incoming: Sequence[Tensor] | None = None
+) -> tuple[Function, list[Operand]]:
+    """Returns the backward as a function of the operands and incoming gradients, with its operands."""
+    function = point.function
+    count = len(function.operands)
+    names = [block.name for block in function.outputs]
+    positions = [i for i, operand in enumerate(function.operands) if is_variable(operand)]
+
+    def backward(tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
+        inputs = [tensors[i] for i in positions]
+        # An op that works in place gets copies, so that the gradient is taken for what went in.
+        handed = [copy_with(tensor, strides_to_keep(tensor)) for tensor in tensors[:count]]
+        outputs = function.wrapped(handed)
+        roots = [dense(outputs[name]) for name in names]
+        seeds = [u.to(y.dtype) for u, y in zip(tensors[count:], roots, strict=True)]
+        gradients = differentiate(roots, inputs, seeds, graph=True)
+        return {
+            f"grad({function.operands[i].name})": torch.zeros_like(x) if gradient is None else gradient
+            for i, x, gradient in zip(positions, inputs, gradients, strict=True)
+        }
+
+    if incoming is None:
+        u = point.draw_u() / 2
+        incoming = [block.build(u).requires_grad_() for block in function.outputs]
+    extra = [Operand(f"incoming({n})", u, u.requires_grad) for n, u in zip(names, incoming, strict=True)]
+    return backward, [*function.operands, *extra]
+
+
+def check_with_torch(
+    function: Function, operands: Sequence[Operand], settings: Settings, *, second: bool
+) -> GradientResult:
+    """Returns the verdict of `torch.autograd.gradcheck` or `gradgradcheck`."""
+    calls = Calls()
+    strides = [strides_to_keep(operand.tensor) for operand in operands]
+
+    def call(*tensors: Tensor) -> tuple[Tensor, ...]:
+        calls.forward += 1
+        return tuple(function(list(map(copy_with, tensors, strides))).values())
+
+    inputs = tuple(o.tensor.detach().clone().requires_grad_(is_variable(o)) for o in operands)
+    if not any(is_inexact(output.dtype) and output.numel() for output in call(*inputs)):
+        return GradientResult("undecided", "The op returns no floating-point values, so it has no gradient.")
+    options = torch_options(settings)
+    options["check_fwd_over_rev" if second else "check_forward_ad"] = settings.forward_ad
+    options["masked"] = any(tensor.layout != torch.strided for tensor in inputs)
+    check = torch.autograd.gradgradcheck if second else torch.autograd.gradcheck
+    name = f"torch.autograd.{check.__name__}"
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Input #.* requires gradient and is not a double")
+            fast = settings.method == "torch_fast"
+            check(call, inputs, fast_mode=fast, **options)
+    except GradcheckError as error:
+        cause = _first_line(error, operands)
+        advice = "`method: auto` finds the entry and the pattern."
+        return GradientResult("failed", f"{name} failed: {cause}", (advice,), calls=calls)
+    return GradientResult("passed", f"{name} passed.", calls=calls)
+
+
+def torch_options(settings: Settings) -> dict[str, Any]:
+    """Returns the numbers that the author chose, as arguments for torch."""
+    names = ("rtol", "atol", "eps", "nondet_tol")
+    return {name: value for name in names if (value := getattr(settings, name)) is not None}
+
+
+def _first_line(error: GradcheckError, operands: Sequence[Operand]) -> str:
+    """Drops the matrices from torch's message, and names the input that it only numbers."""
+    names = [operand.name for operand in operands if is_variable(operand)]
+
+    def named(match: re.Match[str]) -> str:
+        number = int(match[1])
+        return f"respect to `{names[number]}`" if number < len(names) else "respect to an incoming gradient"
+
+    return re.sub(r"respect to input (\d+)", named, str(error).partition("\n")[0]).rstrip(",. ") + "."

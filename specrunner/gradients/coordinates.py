@@ -1,4 +1,4 @@
-"""How tensors map to real coordinates, so that the numerics see only a function from Rⁿ to Rᵐ.
+"""Tensors as flat float64 vectors, so that the numerics see only a function from Rⁿ to Rᵐ, on any device.
 
 A complex entry is two coordinates. Torch's convention for complex gradients is exactly the real gradient
 with respect to those two, so nothing else needs to know about complex numbers.
@@ -7,18 +7,75 @@ with respect to those two, so nothing else needs to know about complex numbers.
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from specrunner.gradients.interface import Operand
-from specrunner.gradients.vectors import Vector, flatten, unflatten
+from specrunner.runtime.tensors import widest
+
+Vector = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def flatten(tensor: Tensor) -> Vector:
+    """Returns a dense tensor's entries, a complex one as two. The result may share its memory."""
+    if tensor.dtype is torch.float64:
+        return tensor.numpy(force=True).reshape(-1)
+    wide = tensor.detach().cpu().to(widest(tensor.dtype))
+    return np.ascontiguousarray(wide.numpy(force=True)).reshape(-1).view(np.float64)
+
+
+def unflatten(vector: Vector, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Undoes `flatten`. The result may share the vector's memory."""
+    entries = vector.copy().view(np.complex128) if dtype.is_complex else vector
+    return torch.from_numpy(entries.reshape(shape)).to(dtype=dtype).to(device)
+
+
+def one_hot(size: int, index: int, value: float = 1.0) -> Vector:
+    """Returns a vector that is zero except at one index."""
+    vector = np.zeros(size)
+    vector[index] = value
+    return vector
+
+
+def restricted(vector: Vector, span: slice) -> Vector:
+    """Returns a copy that is zero outside the span."""
+    part = np.zeros(len(vector))
+    part[span] = vector[span]
+    return part
+
+
+def finite(vector: Vector) -> Vector:
+    """Returns a copy with zeros for NaN and the infinities."""
+    return np.where(np.isfinite(vector), vector, 0.0)
+
+
+def peak(vector: Vector) -> float:
+    """Returns the largest magnitude: NaN if there is one, and 0 for no entries."""
+    return float(np.abs(vector).max()) if vector.size else 0.0
+
+
+def largest(scores: Vector, count: int) -> list[int]:
+    """Returns the places of at most `count` scores above 0, the largest first."""
+    places = np.flatnonzero(scores > 0)
+    if len(places) > count:
+        places = places[np.argpartition(-scores[places], count)[:count]]
+    return [int(place) for place in places[np.argsort(-scores[places])]]
+
+
+def typical(vector: Vector) -> float:
+    """Returns the median magnitude of the entries that are finite and not zero, or 0."""
+    sizes = np.abs(vector[(vector != 0) & np.isfinite(vector)])
+    return float(np.median(sizes[:: 1 + sizes.size // 100_000])) if sizes.size else 0.0
 
 
 class Block:
-    """The run of coordinates that stands for one dense tensor."""
+    """The range of coordinates that stands for one dense tensor."""
 
     def __init__(self, name: str, tensor: Tensor, start: int) -> None:
         self.name = name
@@ -31,26 +88,28 @@ class Block:
 
     @property
     def span(self) -> slice:
+        """This block's place among all coordinates."""
         return slice(self.start, self.start + self.size)
 
     def read(self, tensor: Tensor) -> Vector:
-        """Return the coordinates of a value."""
+        """Returns the coordinates of a value."""
         return flatten(tensor)
 
     def read_gradient(self, gradient: Tensor) -> Vector:
-        """Return the gradient with respect to the coordinates."""
+        """Returns the gradient with respect to the coordinates."""
         return flatten(gradient if gradient.layout == torch.strided else gradient.to_dense())
 
     def build(self, vector: Vector) -> Tensor:
-        """Return this block's tensor, given the coordinates of all blocks."""
+        """Returns this block's tensor, given the coordinates of all blocks."""
         return unflatten(vector[self.span], self.shape, self.dtype, self.device)
 
     def index(self, coordinate: int) -> tuple[int, ...]:
+        """Returns the index of a coordinate's entry in the tensor."""
         entry = self._position(coordinate) // self.parts
         return tuple(int(i) for i in np.unravel_index(entry, self.shape))
 
     def label(self, coordinate: int) -> str:
-        """Spell a coordinate as `x[3, 7]` or `x[3, 7].imag`."""
+        """Spells a coordinate as `x[3, 7]` or `x[3, 7].imag`."""
         index = f"[{', '.join(map(str, self.index(coordinate)))}]" if self.shape else ""
         part = (".real", ".imag")[self._position(coordinate) % 2] if self.parts == 2 else ""
         return f"{self.name}{index}{part}"
@@ -74,13 +133,16 @@ class SymmetricBlock(Block):
         self.size = len(self._upper)
 
     def read(self, tensor: Tensor) -> Vector:
+        """Returns the upper triangles."""
         return flatten(tensor).take(self._upper)
 
     def read_gradient(self, gradient: Tensor) -> Vector:
+        """Returns the gradient of each entry plus that of its mirror image."""
         shares = self._sign * super().read_gradient(gradient)
         return np.bincount(self._source, shares, self.size).astype(np.float64)
 
     def build(self, vector: Vector) -> Tensor:
+        """Returns the matrices, mirrored from their upper triangles."""
         return unflatten(self._sign * vector[self.span][self._source], self.shape, self.dtype, self.device)
 
     def _position(self, coordinate: int) -> int:
@@ -101,20 +163,24 @@ class SparseBlock(Block):
         self.size = math.prod(self._values_shape) * self.parts
 
     def read(self, tensor: Tensor) -> Vector:
+        """Returns the stored entries."""
         return flatten(_coalesced(tensor).values())
 
     def read_gradient(self, gradient: Tensor) -> Vector:
+        """Returns the gradient at the stored entries."""
         if gradient.layout == torch.strided:
             return flatten(gradient[tuple(self._indices)])
         return flatten(_coalesced(gradient).sparse_mask(self._coo(np.ones(self.size))).coalesce().values())
 
     def build(self, vector: Vector) -> Tensor:
+        """Returns a tensor with the same layout and pattern."""
         tensor = self._coo(vector[self.span])
         if self._layout == torch.sparse_coo:
             return tensor
         return tensor.to_sparse(layout=self._layout, blocksize=self._blocksize)
 
     def index(self, coordinate: int) -> tuple[int, ...]:
+        """Returns the index of a stored entry in the dense tensor."""
         stored, *dense = np.unravel_index(self._position(coordinate) // self.parts, self._values_shape)
         return (*self._indices[:, int(stored)].tolist(), *map(int, dense))
 
@@ -125,20 +191,17 @@ class SparseBlock(Block):
         )
 
 
-def block_for(operand: Operand, start: int) -> Block:
-    tensor = operand.tensor.detach()
+def block_for(name: str, tensor: Tensor, start: int, *, symmetric: bool) -> Block:
+    """Returns the block that suits a tensor, with coordinates from `start` on."""
     if tensor.layout != torch.strided:
-        return SparseBlock(operand.name, tensor, start)
-    if operand.symmetric and tensor.dim() >= 2 and tensor.shape[-1] == tensor.shape[-2]:
-        return SymmetricBlock(operand.name, tensor, start)
-    return Block(operand.name, tensor, start)
+        return SparseBlock(name, tensor, start)
+    if symmetric and tensor.dim() >= 2 and tensor.shape[-1] == tensor.shape[-2]:
+        return SymmetricBlock(name, tensor, start)
+    return Block(name, tensor, start)
 
 
-B = TypeVar("B", bound=Block)
-
-
-def owner(blocks: Sequence[B], coordinate: int) -> B:
-    """Return the block that holds a coordinate."""
+def owner(blocks: Sequence[Block], coordinate: int) -> Block:
+    """Returns the block that holds a coordinate."""
     return blocks[bisect_right(blocks, coordinate, key=lambda block: block.start) - 1]
 
 

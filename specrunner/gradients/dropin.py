@@ -1,7 +1,7 @@
 """`gradcheck` and `gradgradcheck` with the arguments of their namesakes in `torch.autograd`."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
-from specrunner.gradients.check import check_gradients, check_second_gradients
-from specrunner.gradients.interface import Settings
-from specrunner.gradients.python_call import PythonCall
-from specrunner.gradients.result import GradientResult
-from specrunner.gradients.torch_method import written
-from specrunner.gradients.undefined import check_undefined_gradients
-from specrunner.gradients.wording import listed
+from specrunner.gradients.check import check_gradients, check_second_gradients, torch_options
+from specrunner.gradients.contracts import check_undefined_gradients
+from specrunner.gradients.function import RandomState, dense
+from specrunner.gradients.interface import GradientResult, Operand, Settings
+from specrunner.gradients.outcomes import quoted_names
+from specrunner.runtime.nested import map_tensors, tensors_in
 
 # With these, torch runs its further checks and accepts any finite gradient.
 _NO_COMPARISON: dict[str, Any] = {
@@ -35,6 +34,78 @@ class GradientError(GradcheckError):
 
     def __reduce__(self) -> tuple[type["GradientError"], tuple[GradientResult]]:
         return GradientError, (self.result,)
+
+
+class PythonCall:
+    """A Python call, as a function of all the tensors in its arguments and in the module that it runs."""
+
+    def __init__(self, func: Callable[..., Any], inputs: Any) -> None:
+        self._func = func
+        arguments = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+        self._arguments = arguments
+        found = _tensors_in(arguments, "inputs").items()
+        state: dict[str, Tensor] = {}
+        if isinstance(func, torch.nn.Module):
+            state = dict((*func.named_parameters(), *func.named_buffers()))
+        self._state = {name: id(tensor) for name, tensor in state.items()}
+        # A tensor that is passed twice is one variable, as it is for torch.
+        operands: dict[int, Operand] = {}
+        for name, value in (*found, *state.items()):
+            if id(value) not in operands:
+                operands[id(value)] = Operand(name, value, value.requires_grad, held=name in state)
+        self._ids = list(operands)
+        self.operands = list(operands.values())
+        if not any(operand.differentiate for operand in self.operands):
+            raise ValueError(
+                "gradcheck expects at least one input tensor to require gradient, but none does."
+            )
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
+        """Makes the call with these tensors in place of the operands."""
+        swapped = dict(zip(self._ids, tensors, strict=True))
+        arguments = map_tensors(lambda _, tensor: swapped[id(tensor)], self._arguments, "inputs")
+        if isinstance(self._func, torch.nn.Module):
+            state = {name: swapped[key] for name, key in self._state.items()}
+            output = torch.func.functional_call(self._func, state, arguments)
+        else:
+            output = self._func(*arguments)
+        return _tensors_in(output, "output")
+
+    def reads_originals(self, names: Collection[str]) -> bool:
+        """Says whether the function reads these inputs through a closure, and not from its arguments.
+
+        Torch moves the inputs in place, so `lambda *parameters: model(x)` works there.
+        """
+        originals = [o.tensor for o in self.operands if o.name in names and o.tensor.layout == torch.strided]
+        if not originals:
+            return False
+        copies = [operand.tensor.detach().clone() for operand in self.operands]
+        data = [tensor.data for tensor in originals]
+        random_state = RandomState()
+
+        def outputs() -> list[Tensor]:
+            random_state.restore()
+            fresh = [
+                c.clone().requires_grad_(o.differentiate).clone()
+                for c, o in zip(copies, self.operands, strict=True)
+            ]
+            return [dense(y.detach()).nan_to_num() for y in self(fresh).values()]
+
+        before = outputs()
+        try:
+            for tensor in originals:
+                tensor.data = tensor.data * 1.001 + 1e-6
+            return not all(map(torch.equal, before, outputs()))
+        finally:
+            for tensor, kept in zip(originals, data, strict=True):
+                tensor.data = kept
+
+
+def _tensors_in(value: Any, name: str) -> dict[str, Tensor]:
+    """Returns the tensors inside a value, with keys in their names quoted as Python prints them."""
+    if isinstance(value, Tensor):
+        return {name: value}
+    return {path.replace('"', "'"): tensor for path, tensor in tensors_in(value, name).items()}
 
 
 def gradcheck(
@@ -57,7 +128,7 @@ def gradcheck(
     linear: bool = True,
     seed: int = 0,
 ) -> bool:
-    """Check the gradients of `func` at `inputs`, and of its parameters if it is a module.
+    """Checks the gradients of `func` at `inputs`, and of its parameters if it is a module.
 
     Returns True, or raises a `GradcheckError` that says what is wrong (False with `raise_exception=False`).
     Either value of `fast_mode` gets the same check, as sensitive as the one and as cheap as the other.
@@ -81,7 +152,9 @@ def gradcheck(
         **further,
     )
     if result is None or _is_left_to_torch(call, result):
-        return torchs(fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **written(settings))
+        return torchs(
+            fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **torch_options(settings)
+        )
     if result.verdict == "passed" and check_undefined_grad:
         result = check_undefined_gradients(call, call.operands) or result
     return _conclude(result, raise_exception) and (not any(further.values()) or torchs(**_NO_COMPARISON))
@@ -108,7 +181,7 @@ def gradgradcheck(
     linear: bool = True,
     seed: int = 0,
 ) -> bool:
-    """Check the second derivatives of `func` at `inputs`, as `gradcheck` does the first.
+    """Checks the second derivatives of `func` at `inputs`, as `gradcheck` does the first.
 
     Strided incoming gradients are tried whatever `gen_non_contig_grad_outputs` says.
     """
@@ -132,7 +205,9 @@ def gradgradcheck(
         **further,
     )
     if result is None or _is_left_to_torch(call, result):
-        return torchs(fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **written(settings))
+        return torchs(
+            fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **torch_options(settings)
+        )
     if result.verdict == "passed" and check_undefined_grad:
         result = check_undefined_gradients(call, call.operands, second=True) or result
     return _conclude(result, raise_exception) and (not any(further.values()) or torchs(**_NO_COMPARISON))
@@ -142,8 +217,8 @@ def _is_left_to_torch(call: PythonCall, result: GradientResult) -> bool:
     if result.verdict != "passed" or not call.reads_originals(result.unreached):
         return False
     warnings.warn(
-        f"The function reads {listed(result.unreached)} through a closure, so torch's own check is used. "
-        "Pass a module itself as the function, and its parameters get the faster one.",
+        f"The function reads {quoted_names(result.unreached)} through a closure, so torch's own check is "
+        "used. Pass a module itself as the function, and its parameters get the faster one.",
         stacklevel=3,
     )
     return True

@@ -7,7 +7,7 @@ import pytest
 from specrunner import load
 from specrunner.authoring.explain import explanations
 from specrunner.authoring.explain.tolerances import GRADIENT_TOLERANCE
-from specrunner.gradients.tolerance import ATOL, RTOL
+from specrunner.core.tolerances import GRADIENT_ATOL, GRADIENT_RTOL
 from tests.support import ROOT, cli, write
 
 SPEC = """
@@ -79,7 +79,7 @@ def test_a_check_that_compares_nothing_shows_no_tolerance(folder: Path) -> None:
 
 
 def test_the_gradient_tolerance_shown_is_the_one_in_force() -> None:
-    assert GRADIENT_TOLERANCE == (RTOL, ATOL)
+    assert GRADIENT_TOLERANCE == (GRADIENT_RTOL, GRADIENT_ATOL)
 
 
 def test_every_example_can_be_explained() -> None:

@@ -97,7 +97,7 @@ class Checker:
     def fails(self, op: Op, *inputs: Tensor, says: str = "", **settings: Any) -> GradientResult:
         return self._ends("failed", says, op, *inputs, **settings)
 
-    def doubts(self, op: Op, *inputs: Tensor, says: str = "", **settings: Any) -> GradientResult:
+    def has_no_verdict(self, op: Op, *inputs: Tensor, says: str = "", **settings: Any) -> GradientResult:
         return self._ends("undecided", says, op, *inputs, **settings)
 
     def tells_apart(self, op: Op, x: Tensor, *others: Tensor, factor: float = 1.05, **settings: Any) -> None:

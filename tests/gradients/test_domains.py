@@ -64,8 +64,8 @@ def test_gradients_that_are_not_finite(check):
 
 
 def test_outside_the_domain(check):
-    check.doubts(torch.log, values(1, -1), says="output[1] is NaN")
-    check.doubts(torch.log, values(0, 0), says="infinite")
+    check.has_no_verdict(torch.log, values(1, -1), says="output[1] is NaN")
+    check.has_no_verdict(torch.log, values(0, 0), says="infinite")
 
 
 @pytest.mark.parametrize("size", [4, 50])
@@ -82,18 +82,18 @@ def test_masks_of_minus_infinity(check, size):
 
 
 def test_nothing_to_check(check):
-    check.doubts(torch.neg, torch.arange(3), says="No input or parameter needs a gradient")
-    check.doubts(torch.sin, normal(0), says="No input or parameter needs a gradient")
-    check.doubts(torch.argmax, normal(3), says="no floating-point values")
+    check.has_no_verdict(torch.neg, torch.arange(3), says="No input or parameter needs a gradient")
+    check.has_no_verdict(torch.sin, normal(0), says="No input or parameter needs a gradient")
+    check.has_no_verdict(torch.argmax, normal(3), says="no floating-point values")
 
 
 @pytest.mark.parametrize("size", [4, 2000])
 def test_noise_that_hides_everything(check, size):
     own, calls = np.random.default_rng(0), itertools.count()
     noisy = lambda x: x + torch.from_numpy(own.normal(size=size))  # noqa: E731
-    check.doubts(noisy, normal(size), says="two calls on the same inputs give different values")
-    check.doubts(lambda x: x + next(calls), normal(size), says="two calls")
-    check.doubts(lambda x: x + 1e20, normal(size), says="Noise hides")
+    check.has_no_verdict(noisy, normal(size), says="two calls on the same inputs give different values")
+    check.has_no_verdict(lambda x: x + next(calls), normal(size), says="two calls")
+    check.has_no_verdict(lambda x: x + 1e20, normal(size), says="Noise hides")
     assert check(lambda x: skewed(x, 0) + 1e20, normal(size)).verdict != "passed"
     assert check(lambda x: skewed(x, 2).sin() + 1e15, normal(size)).verdict != "passed"
 

@@ -4,6 +4,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -50,6 +51,29 @@ def test_arguments_and_outputs_of_any_structure():
     assert gradcheck(op, ([x, x], 1, {"y": y}))
     with pytest.raises(GradcheckError, match=r"`inputs\[2\]\['y'\]`"):
         gradcheck(op, ([x, x], 2, {"y": y}))
+
+
+@dataclass(frozen=True)
+class Pair:
+    first: torch.Tensor
+    second: torch.Tensor
+
+
+def test_tensors_inside_a_dataclass():
+    x, y = variable(3), variable(3)
+
+    def reads(x, pair, factor):
+        return x * pair.first * skewed(pair.second, factor)
+
+    def returns(x, factor):
+        return x.sin(), Pair(x.cos(), skewed(x, factor))
+
+    assert gradcheck(reads, (x, Pair(x, y), 1))
+    with pytest.raises(GradcheckError, match=r"`inputs\[1\]\.second` is off"):
+        gradcheck(reads, (x, Pair(x, y), 2))
+    assert gradcheck(returns, (x, 1))
+    with pytest.raises(GradcheckError, match=r"d output\[1\]\.second"):
+        gradcheck(returns, (x, 2))
 
 
 class Doubled(nn.Linear):
@@ -127,6 +151,7 @@ def test_gradients_are_checked_under_no_grad():
         assert not gradcheck(lambda x: skewed(x, 2), x, raise_exception=False)
 
 
+@pytest.mark.slow
 def test_a_pass_imports_neither_sympy_nor_the_compiler():
     code = (
         "import sys, torch, specrunner\n"

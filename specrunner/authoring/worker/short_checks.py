@@ -19,11 +19,12 @@ from specrunner.authoring.worker.sources import (
     parameter_list,
     value_source,
 )
+from specrunner.core.findings import WrongGradient
 from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import TorchSettings
+from specrunner.core.tolerances import GRADIENT_ATOL as ATOL
+from specrunner.core.tolerances import GRADIENT_RTOL as RTOL
 from specrunner.core.values import Computed, Formula, Written, parts_of
-from specrunner.gradients.strides import STRIDED_GRADIENT, STRIDED_INPUT
-from specrunner.gradients.tolerance import ATOL, RTOL
 from specrunner.runtime.errors import OpRaised
 from specrunner.runtime.inputs import Arguments, Values
 from specrunner.runtime.subject import Subject
@@ -155,9 +156,8 @@ def _gradient_checks(
     trial: Trial, subject: Subject, verdict: Verdict, build: str, imports: Imports
 ) -> Iterator[str]:
     settings, figures = trial.settings, verdict.data.get("gradient", {})
-    headline = verdict.headline.lower()
-    if STRIDED_INPUT in headline or STRIDED_GRADIENT in headline:
-        yield f"check_strided(build(), inputs={STRIDED_INPUT in headline})"
+    if isinstance(verdict.finding, WrongGradient) and verdict.finding.strided:
+        yield f"check_strided(build(), inputs={verdict.finding.strided == 'input'})"
         return
     if figures.get("pattern") == "nonlinear":
         yield "check_linear(build())"

@@ -64,3 +64,15 @@ tests:
     inputs:
       x: {shape: [3]}
     checks: [gradcheck, gradgradcheck]
+
+  - {<<: *right, name: "passed: a registered class", op: "gradient_samples.boxed(x, 1)"}
+  - <<: *right
+    name: "failed: inside a registered class that the op returns"
+    description: factor of 2; output[1][0]
+    op: gradient_samples.boxed(x, 2)
+  - name: "failed: inside a registered class that the op takes"
+    description: "`box[0]` is off by a constant factor of 2"
+    op: gradient_samples.unboxed(x, box, 2)
+    inputs:
+      x: {shape: [3]}
+      box: {gradient_samples.box_of_ones: [3]}

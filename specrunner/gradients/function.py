@@ -1,0 +1,232 @@
+"""The function under test as a repeatable map from Rⁿ to Rᵐ, and the memory layouts of its arguments."""
+
+import copy
+import random
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from specrunner.gradients.coordinates import Block, Vector, block_for, flatten
+from specrunner.gradients.interface import Calls, Function, Operand, Strided
+from specrunner.runtime.tensors import is_inexact
+
+# A sparse output is read as a dense one up to this size, so that its pattern is free to change.
+_LARGEST_DENSIFIED = 10_000_000
+
+Layout = Literal["given", "permuted", "gapped"]
+Strides = tuple[int, ...]
+
+
+class FlatFunction:
+    """The function on flat vectors: `n` input coordinates, given as `x`, and `m` output coordinates.
+
+    Each call gets fresh copies of the operands, and starts from the same random state.
+    """
+
+    def __init__(
+        self, wrapped: Function, operands: Sequence[Operand], seed: int, *, second_order: bool = False
+    ) -> None:
+        self.wrapped = wrapped
+        self.second_order = second_order
+        """It is an op's backward, so its gradient is the op's second derivative."""
+        self.strided: Strided | None = None
+        """What `with_layouts` has made non-contiguous."""
+        self.calls = Calls()
+        self.random_state = RandomState()
+        self.generator = np.random.default_rng(seed % 2**64)
+        self.gradient_layout: Layout = "given"
+        self.gradient_scale = 1.0
+        """A power of two by which incoming gradients are shrunk, to pass under deliberate clipping."""
+        self.context: Callable[[], AbstractContextManager[object]] = nullcontext
+        """What the function and its backward run inside."""
+        self.outputs: list[Block] = []
+        self._bind(operands)
+
+    def _bind(self, operands: Sequence[Operand]) -> None:
+        self.operands = operands
+        self._constants = [operand.tensor.detach() for operand in operands]
+        self._strides: list[Strides | None] = [strides_to_keep(tensor) for tensor in self._constants]
+        self._positions = [i for i, operand in enumerate(operands) if is_variable(operand)]
+        self.variables: list[Block] = []
+        self.n = 0
+        for position in self._positions:
+            operand = operands[position]
+            self.variables.append(
+                block_for(operand.name, self._constants[position], self.n, symmetric=operand.symmetric)
+            )
+            self.n += self.variables[-1].size
+        given = [
+            block.read(self._constants[i]) for i, block in zip(self._positions, self.variables, strict=True)
+        ]
+        self.x: Vector = np.concatenate(given) if given else np.zeros(0)
+        # A NaN or an infinity among the inputs (a mask, usually) cannot be moved.
+        self.pinned = np.flatnonzero(~np.isfinite(self.x))
+        self._pinned_values = self.x[self.pinned]
+        self.x[self.pinned] = 0.0
+
+    @property
+    def is_double(self) -> bool:
+        """Whether all variables and outputs are float64 or complex128."""
+        return all(
+            block.dtype in (torch.float64, torch.complex128) for block in self.variables + self.outputs
+        )
+
+    def with_operands(self, operands: Sequence[Operand]) -> Self:
+        """Returns the same function at operands of other dtypes, with its outputs still to be chosen."""
+        other = copy.copy(self)
+        other.outputs = []
+        other._bind(operands)
+        other._strides = self._strides
+        return other
+
+    def with_layouts(self, inputs: Layout, gradients: Layout) -> Self:
+        """Returns the same function, handed its inputs and incoming gradients in other memory layouts."""
+        other = copy.copy(self)
+        other.gradient_layout = gradients
+        other.strided = "gradient" if inputs == "given" else "input"
+        if inputs != "given":
+            other._strides = [
+                kept if o.held or o.tensor.layout != torch.strided else strides_for(o.tensor.shape, inputs)
+                for o, kept in zip(self.operands, self._strides, strict=True)
+            ]
+        return other
+
+    def choose_outputs(self, outputs: Mapping[str, Tensor]) -> None:
+        """Chooses the outputs that make up Rᵐ."""
+        self.outputs = []
+        self.m = 0
+        for name, tensor in outputs.items():
+            self.outputs.append(Block(name, dense(tensor), self.m))
+            self.m += self.outputs[-1].size
+
+    def leaves_at(self, x: Vector) -> list[Tensor]:
+        """Returns the variables at x, as leaves of a new graph."""
+        if self.pinned.size:
+            x = x.copy()
+            x[self.pinned] = self._pinned_values
+        return [block.build(x).requires_grad_() for block in self.variables]
+
+    def call(self, variables: Sequence[Tensor]) -> Mapping[str, Tensor]:
+        """Calls the function with these tensors in place of its variables."""
+        tensors = list(self._constants)
+        for position, variable in zip(self._positions, variables, strict=True):
+            tensors[position] = variable
+        copies = list(map(copy_with, tensors, self._strides))
+        self.random_state.restore()
+        self.calls.forward += 1
+        with self.context():
+            return self.wrapped(copies)
+
+    def chosen_outputs(self, outputs: Mapping[str, Tensor]) -> list[Tensor]:
+        """Returns the outputs that make up Rᵐ, as dense tensors."""
+        return [dense(outputs[block.name]) for block in self.outputs]
+
+    def value(self, x: Vector) -> Vector:
+        """Returns f(x), or NaN where x is outside the function's domain."""
+        try:
+            y = read(self.chosen_outputs(self.call(self.leaves_at(x))))
+        except Exception:
+            return np.full(self.m, np.nan)
+        return y if len(y) == self.m else np.full(self.m, np.nan)
+
+    def jvp(self, x: Vector, v: Vector) -> Vector:
+        """Returns Jv by forward-mode differentiation."""
+        with forward_ad.dual_level():
+            duals = [
+                forward_ad.make_dual(leaf, block.build(v))
+                for leaf, block in zip(self.leaves_at(x), self.variables, strict=True)
+            ]
+            pairs = map(forward_ad.unpack_dual, self.chosen_outputs(self.call(duals)))
+            return read([torch.zeros_like(y) if tangent is None else tangent.clone() for y, tangent in pairs])
+
+
+def is_variable(operand: Operand) -> bool:
+    """Says whether the gradient for an operand is checked."""
+    return operand.differentiate and is_inexact(operand.tensor.dtype)
+
+
+def read(tensors: Sequence[Tensor]) -> Vector:
+    """Returns the entries of all tensors as one vector."""
+    return np.concatenate([flatten(tensor) for tensor in tensors])
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """Returns the entries of a sparse or nested tensor as a dense one, still in the graph."""
+    if tensor.is_nested:
+        return torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    if tensor.layout == torch.strided:
+        return tensor
+    if tensor.numel() <= _LARGEST_DENSIFIED:
+        return tensor.to_dense()
+    return (tensor.coalesce() if tensor.is_sparse else tensor).values()
+
+
+class RandomState:
+    """The state of every global generator at one moment."""
+
+    def __init__(self) -> None:
+        self._torch = torch.get_rng_state()
+        self._cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        self._numpy: Any = np.random.get_state(legacy=False)
+        if self._numpy["bit_generator"] == "MT19937":
+            # numpy takes a list back 16 times faster than the array that it gave.
+            self._numpy["state"]["key"] = self._numpy["state"]["key"].tolist()
+        self._python = random.getstate()
+
+    def restore(self) -> None:
+        """Puts every generator back to that moment."""
+        torch.set_rng_state(self._torch)
+        if self._cuda:
+            torch.cuda.set_rng_state_all(self._cuda)
+        np.random.set_state(self._numpy)
+        random.setstate(self._python)
+
+
+def strides_for(shape: Sequence[int], layout: Layout) -> Strides:
+    """Returns strides that a kernel which assumes contiguous memory gets wrong.
+
+    A permuted tensor is dense, as after a transpose. A gapped one skips every other cell, as after a slice.
+    """
+    axes = list(reversed(range(len(shape))))
+    if layout == "permuted" and len(shape) == 4 and 1 < shape[1] < torch.Size(shape[1:]).numel():
+        axes = [1, 3, 2, 0]  # channels_last, for which many kernels have a path of their own
+    elif layout == "permuted":
+        axes.reverse()
+    strides = [0] * len(shape)
+    stride = 1 if layout == "permuted" else 2
+    for axis in axes:
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def can_permute(shape: Sequence[int]) -> bool:
+    """Says whether the order of the axes in memory makes any difference."""
+    return sum(size > 1 for size in shape) > 1
+
+
+def strides_to_keep(tensor: Tensor) -> Strides | None:
+    """Returns the strides that a copy must have, or None where a plain clone will do."""
+    if tensor.layout != torch.strided or tensor.is_contiguous():
+        return None
+    extent = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < extent:
+            return None  # Entries that share memory could not be moved one at a time.
+        extent += stride * (size - 1)
+    return tensor.stride()
+
+
+def copy_with(tensor: Tensor, strides: Strides | None) -> Tensor:
+    """Returns a copy that stays in the graph."""
+    if strides is None or tensor.numel() == 0:
+        return tensor.clone()
+    extent = 1 + sum(stride * (size - 1) for stride, size in zip(strides, tensor.shape, strict=True))
+    # The gaps are filled, so that a kernel which reads them is wrong in the same way on every call.
+    memory = torch.ones(extent, dtype=tensor.dtype, device=tensor.device)
+    return memory.as_strided(tensor.shape, strides).detach().copy_(tensor)

@@ -1,0 +1,207 @@
+"""The function's value and derivatives at one point, as autograd gives them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from specrunner.gradients.coordinates import Block, Vector, peak, restricted
+from specrunner.gradients.function import FlatFunction, copy_with, read, strides_for
+from specrunner.gradients.interface import EntryTolerance
+from specrunner.runtime.torch_internals import run_backward
+
+Evaluate = Callable[[Vector], Vector]
+
+
+class Linearization:
+    """The function's outputs `y` at fixed inputs `x`, and its vector-Jacobian product there.
+
+    The graph of one forward pass is kept for any number of backward passes.
+    """
+
+    def __init__(
+        self, function: FlatFunction, x: Vector, leaves: list[Tensor], outputs: Mapping[str, Tensor]
+    ):
+        self.function = function
+        self.x = x
+        self._leaves = leaves
+        self._outputs = function.chosen_outputs(outputs)
+        self.y = read(self._outputs)
+        # An infinite output (a masked logit, usually) has no slope, and is left out.
+        self.infinite = np.flatnonzero(np.isinf(self.y))
+        self.y[self.infinite] = 0.0
+        self.n, self.m = len(x), len(self.y)
+        self.unreached: set[Block] = set()
+        """The variables for which the last backward gave no gradient at all."""
+        self._reusable = True
+        self._scales: dict[Block, dict[Block, float]] = {}
+
+    @classmethod
+    def at(cls, function: FlatFunction, x: Vector) -> Self:
+        """Runs the forward at x."""
+        leaves = function.leaves_at(x)
+        return cls(function, x, leaves, function.call(leaves))
+
+    def draw_u(self) -> Vector:
+        """Draws a random probe of the size of the outputs."""
+        return draw_probe(self.function.generator, self.m)
+
+    def draw_v(self) -> Vector:
+        """Draws a random probe of the size of the inputs."""
+        return draw_probe(self.function.generator, self.n)
+
+    def value(self, x: Vector) -> Vector:
+        """Returns f(x) at another point, with zeros for the outputs that are infinite at this one."""
+        y = self.function.value(x)
+        if self.infinite.size:
+            y[self.infinite] = 0.0
+        return y
+
+    def jvp(self, v: Vector) -> Vector:
+        """Returns Jv by forward-mode differentiation."""
+        v = v.copy()
+        v[self.function.pinned] = 0.0
+        slopes = self.function.jvp(self.x, v)
+        slopes[self.infinite] = 0.0
+        return slopes
+
+    def vjp(self, u: Vector) -> Vector:
+        """Returns uᵀJ from the backward."""
+        function = self.function
+        gradients = self._backward(u)
+        self.unreached = {b for b, g in zip(function.variables, gradients, strict=True) if g is None}
+        product = np.concatenate(
+            [
+                np.zeros(block.size) if gradient is None else block.read_gradient(gradient)
+                for block, gradient in zip(function.variables, gradients, strict=True)
+            ]
+        )
+        if function.pinned.size:
+            product[function.pinned] = 0.0
+        return product if function.gradient_scale == 1 else product / function.gradient_scale
+
+    def jvps_by_double_backward(self, directions: Sequence[Vector]) -> list[Vector]:
+        """Returns Jv for each v, by differentiating the backward with respect to u."""
+        incoming = [tensor.requires_grad_() for tensor in self._incoming(self.draw_u())]
+        gradients = self._differentiate(
+            self._outputs, self._leaves, [u.clone() for u in incoming], graph=True
+        )
+        self.function.calls.backward += 1 + len(directions)
+        products = []
+        for v in directions:
+            slopes = self._differentiate(
+                gradients, incoming, [block.build(v) for block in self.function.variables]
+            )
+            pairs = zip(incoming, slopes, strict=True)
+            products.append(read([torch.zeros_like(u) if slope is None else slope for u, slope in pairs]))
+            products[-1][self.infinite] = 0.0
+        return products
+
+    def scale(self, output: Block, variable: Block) -> float:
+        """Estimates the largest entry in one block of the Jacobian, from the backward."""
+        if output not in self._scales:
+            gradient = self.vjp(restricted(self.draw_u(), output.span))
+            self._scales[output] = {
+                block: entry_scale(gradient[block.span], output.size) for block in self.function.variables
+            }
+        return self._scales[output][variable]
+
+    def _backward(self, u: Vector) -> Sequence[Tensor | None]:
+        function = self.function
+        function.calls.backward += 1
+        if self._reusable:
+            try:
+                return self._differentiate(self._outputs, self._leaves, self._incoming(u))
+            except Exception:
+                # Training never notices a backward that uses up what its forward saved, or one that refuses
+                # `autograd.grad`, as reentrant checkpointing does. So from here on, do as training does.
+                self._reusable = False
+        leaves = function.leaves_at(self.x)
+        roots, seeds = _in_graph(function.chosen_outputs(function.call(leaves)), self._incoming(u))
+        with function.context():
+            torch.autograd.backward(roots, seeds)
+        return [leaf.grad for leaf in leaves]
+
+    def _differentiate(
+        self,
+        outputs: Sequence[Tensor | None],
+        inputs: Sequence[Tensor],
+        incoming: Sequence[Tensor],
+        *,
+        graph: bool = False,
+    ) -> Sequence[Tensor | None]:
+        with self.function.context():
+            return differentiate(outputs, inputs, incoming, graph=graph)
+
+    def _incoming(self, u: Vector) -> list[Tensor]:
+        u = u * self.function.gradient_scale  # Also a copy, since a backward may write to its gradient.
+        if self.infinite.size:
+            u[self.infinite] = 0.0
+        tensors = [block.build(u) for block in self.function.outputs]
+        layout = self.function.gradient_layout
+        if layout == "given":
+            return tensors
+        return [copy_with(tensor, strides_for(tensor.shape, layout)) for tensor in tensors]
+
+
+def differentiate(
+    outputs: Sequence[Tensor | None],
+    inputs: Sequence[Tensor],
+    incoming: Sequence[Tensor],
+    *,
+    graph: bool = False,
+) -> Sequence[Tensor | None]:
+    """Runs autograd and keeps the graph. Outputs that are not in it are left out."""
+    roots, seeds = _in_graph(outputs, incoming)
+    if not roots:
+        return [None] * len(inputs)
+    return run_backward(roots, seeds, inputs, create_graph=graph)
+
+
+def _in_graph(
+    outputs: Sequence[Tensor | None], incoming: Sequence[Tensor]
+) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    pairs = [(y, u) for y, u in zip(outputs, incoming, strict=True) if y is not None and y.requires_grad]
+    return tuple(y for y, _ in pairs), tuple(u for _, u in pairs)
+
+
+def entry_scale(gradient: Vector, rows: int) -> float:
+    """Estimates the largest Jacobian entry behind a probe's gradient, whose entries are sums over rows."""
+    return peak(gradient) / (2 * math.sqrt(max(1.0, rows / max(gradient.size, 1))))
+
+
+def draw_probe(generator: np.random.Generator, size: int) -> Vector:
+    """Draws from ±Uniform[1, 2].
+
+    No entry is small, so none goes unseen, as under a Gaussian. No two are alike, so errors do not cancel,
+    as under ±1.
+    """
+    probe = generator.uniform(-1.0, 1.0, size)
+    probe += np.copysign(1.0, probe)
+    return probe
+
+
+def jvps_from_backward(
+    point: Linearization, tolerance: EntryTolerance, directions: Sequence[Vector]
+) -> list[Vector] | None:
+    """Returns Jv for each v according to the backward, so that each row can be compared alone.
+
+    That takes a diagonal Jacobian, or a backward that can be differentiated. Otherwise the result is None.
+    """
+    u = point.draw_u()
+    gradient = point.vjp(u)
+    if point.n == point.m:
+        diagonal = gradient / u
+        other = point.draw_u()
+        if np.allclose(point.vjp(other), diagonal * other, rtol=max(1e-6, tolerance.rounding), atol=0):
+            return [diagonal * v for v in directions]
+    try:
+        claimed = point.jvps_by_double_backward(directions)
+    except Exception:
+        return None
+    # The backward's own derivative may be missing or wrong, which is not what is being checked.
+    mismatch = abs(gradient @ directions[0] - u @ claimed[0])
+    return claimed if mismatch <= max(1e-5, tolerance.rounding) * np.linalg.norm(claimed[0]) else None

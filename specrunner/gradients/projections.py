@@ -1,0 +1,97 @@
+"""Random projections of the Jacobian, which is all that a right, smooth, well-scaled op needs.
+
+For random u and v, one backward gives uᵀJ and two forwards give Jv, so k of each give uᵀJv both ways for k²
+pairs. An error in any one entry of J moves every pair by about its own size, however large J is, while
+rounding grows only with the square root of the size. This stage passes an op or leaves it to the next.
+"""
+
+import numpy as np
+
+from specrunner.gradients.coordinates import EPSILON, Vector, peak
+from specrunner.gradients.interface import EntryTolerance
+from specrunner.gradients.linearization import Evaluate, Linearization, entry_scale
+from specrunner.gradients.outcomes import Agreement
+
+# Balances rounding, about 1e-16 / step, against curvature, about step².
+STEP = 3e-6
+_MOST_PROBES = 12
+
+
+def check_projections(
+    point: Linearization,
+    evaluate: Evaluate,
+    tolerance: EntryTolerance,
+    step: float,
+    u: Vector,
+    gradient: Vector,
+) -> Agreement | None:
+    """Adds probes until they prove every entry right, or returns None once they cannot."""
+    if not point.function.is_double:
+        return None
+    stride = step * step_units(point.x)
+    largest_output = peak(point.y)
+    resolution = EPSILON * largest_output / step
+    scales = [entry_scale(gradient[b.span], point.m) for b in point.function.variables if b.size]
+    us, gradients = [u], [gradient]
+    vs: list[Vector] = []
+    slopes: list[Vector] = []
+    worst = 0.0
+    while True:
+        v, slope = _difference(point, evaluate, stride, step)
+        vs.append(v)
+        slopes.append(slope)
+        if len(vs) == 1:
+            scales += [peak(slope[b.span]) / 2 for b in point.function.outputs if b.size]
+            wanted = tolerance.absolute(min(scales))
+        else:
+            us.append(point.draw_u())
+            gradients.append(point.vjp(us[-1]))
+        residuals = [gradients[-1] @ v - us[-1] @ slope for v, slope in zip(vs, slopes, strict=True)]
+        residuals += [g @ v - u @ slope for u, g in zip(us[:-1], gradients[:-1], strict=True)]
+        worst = peak(np.array([worst, *residuals]))
+        # A block that is zero, or nearly, shrinks atol to nothing. It is held to what rounding leaves.
+        rounding_only = tolerance.shrinks and worst <= resolution * point.m**0.5 and _is_even(point, slope)
+        target = tolerance.atol if rounding_only else wanted
+        # In a Jacobian of one entry, an error has nothing to cancel against.
+        floor = (1.0 if point.n == point.m == 1 else floor_factor(len(vs))) * worst + resolution
+        if floor <= target and (len(vs) > 1 or point.n == point.m == 1):
+            return Agreement(floor)
+        if len(vs) == _MOST_PROBES or not floor_factor(_MOST_PROBES) * worst + resolution <= target:
+            return None
+
+
+def step_units(x: Vector) -> Vector | float:
+    """Returns the unit in which each coordinate is stepped: 1, or more where rounding would swallow that."""
+    return 1.0 if peak(x) <= 16 else np.maximum(1.0, np.abs(x) / 16)
+
+
+def _difference(
+    point: Linearization, evaluate: Evaluate, stride: Vector | float, step: float
+) -> tuple[Vector, Vector]:
+    """Returns a random v and Jv, by central differences."""
+    shift = point.draw_v()
+    shift *= stride
+    ahead, behind = point.x + shift, np.subtract(point.x, shift, out=shift)
+    slope = evaluate(ahead)
+    slope -= evaluate(behind)
+    slope /= 2 * step
+    # The step as it was really taken, after rounding.
+    v = ahead - behind
+    v /= 2 * step
+    return v, slope
+
+
+def _is_even(point: Linearization, slope: Vector) -> bool:
+    """Says whether every output moved, and none is so faint that another's rounding could hide it."""
+    sizes = [peak(slope[block.span]) for block in point.function.outputs if block.size]
+    return min(sizes) > 1e-3 * max(sizes)
+
+
+def floor_factor(probes: int) -> float:
+    """Returns how many times larger than every residual an error can be, but for a chance below 2e-7.
+
+    Let E be the Jacobian's error, with an entry of size δ, and take k probes u and k probes v. A probe's
+    entries have density 1/2, so whatever the rest of E is, all k² residuals uᵀEv stay below t with a chance
+    of at most p·(1 + ln(1/p)), where p = (t/δ)^k. This is δ/t for p = 1e-8.
+    """
+    return float(1e8 ** (1 / probes))

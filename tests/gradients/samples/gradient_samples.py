@@ -1,0 +1,35 @@
+"""Ops for verdicts.yaml. Where one takes a `factor`, its gradient is off by that much."""
+
+import torch
+from torch.utils import _pytree as pytree
+
+
+class Scaled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        ctx.factor = factor
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.factor, None
+
+
+class Box:
+    def __init__(self, content):
+        self.content = content
+
+
+pytree.register_pytree_node(Box, lambda box: ([box.content], None), lambda parts, _: Box(*parts))
+
+
+def boxed(x, factor):
+    return x.sin(), Box(Scaled.apply(x, factor))
+
+
+def unboxed(x, box, factor):
+    return x * Scaled.apply(box.content, factor)
+
+
+def box_of_ones(size):
+    return Box(torch.ones(size, dtype=torch.float64, requires_grad=True))
