@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks.gradients import mutation, op_db
 
+pytestmark = pytest.mark.slow
+
 # Their backwards disagree with their forwards, for torch's check as for ours.
 WRONG_IN_TORCH = ("as_strided_scatter", "normal", "nn.functional.max_unpool")
 

@@ -7,6 +7,8 @@ from torch import nn
 
 from tests.gradients.harness import custom, normal, skewed, tampered
 
+pytestmark = pytest.mark.slow
+
 COMPLEX = {
     "holomorphic": torch.sin,
     "abs": torch.abs,

@@ -9,6 +9,8 @@ import torch.nn.functional as F
 
 from tests.gradients.harness import custom, normal, skewed, uniform, values
 
+pytestmark = pytest.mark.slow
+
 NEAR_AN_EDGE = {
     "log": (torch.log, lambda gap: gap),
     "sqrt": (torch.sqrt, lambda gap: gap),

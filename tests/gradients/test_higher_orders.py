@@ -8,6 +8,8 @@ from torch.autograd.function import once_differentiable
 
 from tests.gradients.harness import custom, edges, normal, skewed
 
+pytestmark = pytest.mark.slow
+
 OPS = {
     "tanh": torch.tanh,
     "linear": lambda x: 3 * x,

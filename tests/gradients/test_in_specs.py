@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import ROOT, named_tests, run_specs
 
+pytestmark = pytest.mark.slow
+
 VERDICTS = Path(__file__).parent / "samples" / "verdicts.yaml"
 PLANTED = {
     "a wrong sign": "`b` has the wrong sign in all 150 entries",

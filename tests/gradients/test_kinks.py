@@ -7,6 +7,8 @@ from torch import nn
 
 from tests.gradients.harness import custom, edges, normal, skewed, uniform, values
 
+pytestmark = pytest.mark.slow
+
 KINKED = {
     "relu": F.relu,
     "abs": torch.abs,

@@ -8,6 +8,8 @@ from torch import nn
 
 from tests.gradients.harness import custom, edges, normal, skewed, tampered
 
+pytestmark = pytest.mark.slow
+
 # The smallest error that each dtype must show, with room to spare over its promised floor.
 FACTORS = {torch.float32: 1.01, torch.float16: 1.05, torch.bfloat16: 1.5}
 FLOORS = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 1e-1}

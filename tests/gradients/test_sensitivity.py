@@ -7,6 +7,8 @@ from torch import nn
 
 from tests.gradients.harness import custom, normal, skewed, uniform, values
 
+pytestmark = pytest.mark.slow
+
 SMOOTH = {
     "sin": torch.sin,
     "softmax": lambda x: x.softmax(-1),
