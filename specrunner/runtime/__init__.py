@@ -1,1 +1,1 @@
-"""Descriptions to live ops, tensors and formulas."""
+"""What every check stands on: building ops and tensors from their descriptions, and comparing results."""

@@ -1,1 +1,1 @@
-"""One file a parallel mode, around one training loop that records what the checks ask for."""
+"""One training loop, which records what the checks ask for, and a file for each parallel mode."""
