@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Any, TypeAlias
 from specrunner.core.cases import CaseInfo, Shard
 from specrunner.core.diagnostics import InvalidFile
 from specrunner.core.findings import Finding
+from specrunner.core.wording import abridged
 
 
 class Status(StrEnum):
@@ -48,10 +50,13 @@ OUT_OF_MEMORY = "OutOfMemory"
 INTERNAL_ERROR = "InternalError"
 """The kind of the error for a bug in specrunner."""
 
+# In characters. The last is for all of a verdict's details together, and likewise its notes.
+_LONGEST_HEADLINE, _LONGEST_PARAGRAPH, _LONGEST_TEXT = 4_000, 32_000, 128_000
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A check's answer, in words."""
+    """A check's answer, in words. Very long text is cut here, once, for every report."""
 
     status: Status
     headline: str = ""
@@ -72,6 +77,31 @@ class Verdict:
     """What the reader should see even beside a pass, such as `emulated on a CPU`."""
     finding: Finding | None = field(default=None, compare=False, repr=False)
     """What the words were made from. JSON results leave it out."""
+
+    def __post_init__(self) -> None:
+        if len(self.headline) + sum(map(len, self.details)) + sum(map(len, self.notes)) <= _LONGEST_HEADLINE:
+            return
+        object.__setattr__(self, "headline", abridged(self.headline, _LONGEST_HEADLINE))
+        object.__setattr__(self, "details", _abridged_paragraphs(self.details))
+        object.__setattr__(self, "notes", _abridged_paragraphs(self.notes))
+        object.__setattr__(self, "finding", _abridged_fields(self.finding))
+
+
+def _abridged_paragraphs(paragraphs: tuple[str, ...]) -> tuple[str, ...]:
+    kept = tuple(abridged(paragraph, _LONGEST_PARAGRAPH) for paragraph in paragraphs)
+    if sum(map(len, kept)) <= _LONGEST_TEXT:
+        return kept
+    return (abridged("\n".join(paragraphs), _LONGEST_PARAGRAPH),)
+
+
+def _abridged_fields(value: Any) -> Any:
+    """A finding holds the text that its verdict was worded from, and travels with it."""
+    if isinstance(value, Finding) and dataclasses.is_dataclass(value):
+        names = (each.name for each in dataclasses.fields(value))
+        return dataclasses.replace(value, **{name: _abridged_fields(getattr(value, name)) for name in names})
+    if type(value) is tuple:
+        return tuple(map(_abridged_fields, value))
+    return abridged(value, _LONGEST_PARAGRAPH) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True, slots=True)

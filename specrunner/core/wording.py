@@ -1,4 +1,4 @@
-"""Phrases that many messages share: lists, counts and spelling suggestions."""
+"""Phrases that many messages share: lists, counts, spelling suggestions and the cutting of long text."""
 
 from __future__ import annotations
 
@@ -36,3 +36,14 @@ def count_of(wrong: int, total: int) -> str:
     if total == 1:
         return "its only entry"
     return f"all {total:,} entries" if wrong == total else f"{wrong:,} of {total:,} entries"
+
+
+def abridged(text: str, limit: int) -> str:
+    """The text, or if it is longer than `limit`, its two ends around a note of how much was cut.
+
+    The ends take only half of the limit, so that words can be added without a second cut.
+    """
+    if len(text) <= limit:
+        return text
+    end = limit // 4
+    return f"{text[:end]} [... {len(text) - 2 * end:,} characters cut ...] {text[-end:]}"
