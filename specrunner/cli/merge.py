@@ -24,12 +24,12 @@ def merge(
     quiet: flags.Quiet = False,
 ) -> None:
     """Join the results of `run --shard`, and report and exit as one run would."""
-    from specrunner.report.json_results import read_run
+    from specrunner.report.json_results import read_intact_run
     from specrunner.report.merge import merge_runs
 
     files = flags.files(junit, junit_strict, json, html)
     names = [f"{path} (again)" if path in shards[:index] else str(path) for index, path in enumerate(shards)]
-    run = merge_runs(dict(zip(names, map(read_run, shards), strict=True)))
+    run = merge_runs(dict(zip(names, map(read_intact_run, shards), strict=True)))
     run = dataclasses.replace(run, allow_empty=run.allow_empty or allow_empty)
     with flags.screen(verbose=verbose, quiet=quiet, durations=durations) as screen:
         for report in (*files, *screen):

@@ -6,8 +6,9 @@ Keys are the field names of `Run` and of what it holds. A field with `compare=Fa
 
 from __future__ import annotations
 
+import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from functools import cache, partial
@@ -37,14 +38,7 @@ class JsonReport:
         if not isinstance(event, RunFinished):
             return
         run = event.run
-        counts = count_outcomes(run.results)
-        head = {
-            "format": FORMAT,
-            "version": VERSION,
-            "exit_code": run.exit_code,
-            "counts": {outcome: counts[outcome] for outcome in Outcome},
-            **_as_mapping(run),
-        }
+        head = {"format": FORMAT, "version": VERSION, **_totals(run), **_as_mapping(run)}
         del head["results"]
         # One result at a time, so that a large run is never held twice, and one a line, for grep and diff.
         with replacing(self._path) as file:
@@ -53,6 +47,27 @@ class JsonReport:
                 entry = {"id": result.case.id, "outcome": outcome_of(result), **_as_mapping(result)}
                 file.write((",\n" if index else "\n") + _dumps(entry))
             file.write("\n]}\n")
+
+
+def _totals(run: Run) -> dict[str, Any]:
+    counts = count_outcomes(run.results)
+    return {
+        "exit_code": run.exit_code,
+        "counts": {outcome: counts[outcome] for outcome in Outcome},
+        "checksum": _checksum(run),
+    }
+
+
+def _checksum(run: Run) -> str:
+    """Covers only what decides the run's verdict, so that a file may be reformatted or redacted.
+
+    Stored files hold it, so what it covers must never change.
+    """
+    shard = run.shard and (run.shard.number, run.shard.count, run.shard.fingerprint)
+    cases = sorted((result.case.id, outcome_of(result), result.verdict.kind) for result in run.results)
+    invalid = sorted(file.path for file in run.invalid)
+    facts = [cases, invalid, shard, run.seed, bool(run.fatal), run.signal, run.allow_empty]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 def _as_mapping(value: Any) -> dict[str, Any]:
@@ -66,6 +81,45 @@ _dumps = partial(strict_json, default=_as_mapping)
 
 def read_run(path: str | Path) -> Run:
     """Reads a JSON results file of this release or an earlier one. Raises `UsageError` for any other file."""
+    return _read(path)[0]
+
+
+def read_intact_run(path: str | Path) -> Run:
+    """Like `read_run`, but also refuses a file whose results were removed, repeated or changed."""
+    run, document = _read(path)
+    for problem in _inconsistencies(run, document):
+        raise UsageError(
+            f"{path} is not as `run --json` wrote it: {problem}. Use the original, or run those cases again."
+        )
+    return run
+
+
+def _inconsistencies(run: Run, document: Mapping[str, Any]) -> Iterator[str]:
+    seen = set()
+    for result, entry in zip(run.results, document["results"], strict=True):
+        case, outcome = result.case, outcome_of(result)
+        if case.order in seen:
+            yield f"it has {case.id} twice"
+        seen.add(case.order)
+        if entry.get("id") != case.id:
+            yield f"the result for {case.id} has another `id`"
+        if entry.get("outcome") != outcome:
+            yield f"the verdict of {case.id} is `{outcome}`, but its `outcome` is not"
+    totals, stated = _totals(run), document.get("counts")
+    if not isinstance(stated, dict):
+        yield "it has no `counts`"
+        return
+    for outcome, count in totals["counts"].items():
+        if stated.get(outcome) != count:
+            yield f"its results have {outcome.tally(count)}, but its `counts` say {stated.get(outcome)!r:.40}"
+    if document.get("exit_code") != run.exit_code:
+        yield f"its results give exit code {run.exit_code}, but it says {document.get('exit_code')!r:.40}"
+    # The first release wrote no checksum.
+    if document.get("checksum", totals["checksum"]) != totals["checksum"]:
+        yield "its cases, their outcomes or its shard no longer match its `checksum`"
+
+
+def _read(path: str | Path) -> tuple[Run, dict[str, Any]]:
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -88,7 +142,7 @@ def read_run(path: str | Path) -> Run:
         run.exit_code  # noqa: B018  Refuses a signal that no run ends with.
     except ValueError as error:
         raise UsageError(f"{path} is damaged: {error}. Write it again with `run --json`.") from error
-    return run
+    return run, document
 
 
 @cache

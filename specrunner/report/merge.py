@@ -19,6 +19,7 @@ def merge_runs(runs: Mapping[str, Run]) -> Run:
     if len(runs) == 1 and (whole := next(iter(runs.values()))).shard is None:
         return whole
     shards = _in_order(runs)
+    _refuse_shared_cases(runs)
     timed = [run for run in shards if run.started] or shards
     started = min(run.started for run in timed)
     return Run(
@@ -64,6 +65,17 @@ def _in_order(runs: Mapping[str, Run]) -> list[Run]:
     if len(names) < count:
         raise UsageError(_missing(set(names), count))
     return [runs[names[number]] for number in sorted(names)]
+
+
+def _refuse_shared_cases(runs: Mapping[str, Run]) -> None:
+    owners: dict[int, str] = {}
+    for name, run in runs.items():
+        for result in run.results:
+            if (owner := owners.setdefault(result.case.order, name)) != name:
+                raise UsageError(
+                    f"{result.case.id} is in both {owner} and {name}, but shards never share a case. "
+                    "Run those two shards again."
+                )
 
 
 def _shard_of(name: str, run: Run) -> Shard:
