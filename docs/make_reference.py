@@ -1,11 +1,17 @@
-"""Writes reference.md from the schema: `python docs/make_reference.py`."""
+"""Writes what follows from the schema: `python docs/make_reference.py`.
 
+That is reference.md, and the schema's own `checkName`, from which editors complete a check without settings.
+"""
+
+import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from specrunner.spec.help import Key, sections, walk
 
 PAGE = Path(__file__).with_name("reference.md")
+SCHEMA = Path(__file__).parents[1] / "schema" / "spec.schema.json"
 
 _INTRODUCTION = """\
 <!-- Made by docs/make_reference.py from schema/spec.schema.json. Edit the schema, not this page. -->
@@ -16,7 +22,21 @@ Every key of a spec. [The spec language](spec-language.md) explains how they wor
 `specrunner explain KEY` prints one of these entries in the terminal."""
 
 
+def schema() -> str:
+    """The text of the schema, with `checkName` made from `checkSettings`."""
+    text = SCHEMA.read_text(encoding="utf-8")
+    checks = json.loads(text)["$defs"]["checkSettings"]["properties"]
+    names = ",\n".join(
+        f"        {json.dumps({'const': name, 'description': check['description']}, ensure_ascii=False)}"
+        for name, check in checks.items()
+    )
+    comment = "Made by docs/make_reference.py from checkSettings. Do not edit."
+    body = f'      "$comment": "{comment}",\n      "anyOf": [\n{names}\n      ]\n'
+    return re.sub(r'(?ms)(?<=^    "checkName": \{\n).*?(?=^    \})', lambda _: body, text, count=1)
+
+
 def page() -> str:
+    """The text of reference.md."""
     blocks = [_INTRODUCTION]
     for heading, keys in sections().items():
         blocks.append(f"## {heading}")
@@ -47,4 +67,5 @@ def _meaning(key: Key) -> str:
 
 
 if __name__ == "__main__":
+    SCHEMA.write_text(schema(), encoding="utf-8")
     PAGE.write_text(page(), encoding="utf-8")

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from specrunner.core import tolerances
-from specrunner.core.diagnostics import UsageError
 from specrunner.core.modes import (
     ALL_MODES,
     MULTI_RANK_MODES,
@@ -146,13 +145,6 @@ def plugins() -> Plugins:
                 f"The entry point `{entry.name}` must name a Manifest, and `{entry.value}` is none."
             )
     return Plugins(manifests, broken)
-
-
-def manifests() -> Mapping[str, Manifest]:
-    """Every known check by name. Raises `UsageError` if a plugin is broken, since the list would be short."""
-    for problem in plugins().broken.values():
-        raise UsageError(problem)
-    return BUILT_IN | dict(plugins().manifests)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from specrunner.core.values import Call, Name
@@ -19,14 +19,16 @@ class ModeDefinition:
     """Whether `world_size` counts replicas in one process, or processes in a group."""
     explanation: str = ""
     """What `explain` says. `{0}` is the test's `Parallel`."""
+    default_check: str = "same_as_single"
+    """The built-in check of a test that has no `checks`."""
 
 
 _SIZE = "at a world size of {0.world_size}"
 _SLICES = f"{_SIZE}: a process for each slice of the batch"
 _DEFINITIONS = (
     # These two are never written: a test with neither `parallel` nor `train`, and one with only `train`.
-    ModeDefinition("single"),
-    ModeDefinition("train", "base:Mode"),
+    ModeDefinition("single", default_check="gradcheck"),
+    ModeDefinition("train", "base:Mode", default_check="gradcheck"),
     ModeDefinition("pool", explanation="a pool of processes, on {0.samples} independent draws of the inputs"),
     ModeDefinition(
         "data_parallel",
@@ -57,7 +59,7 @@ class Fault:
     """The `fault` key: something that one rank does wrong on purpose, at one step."""
 
     rank: int
-    step: int
+    step: int = field(default=1, kw_only=True)
     action: Literal["crash", "raise", "hang", "delay"]
     seconds: float | None = None
 

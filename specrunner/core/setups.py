@@ -50,6 +50,13 @@ class Train:
     clip_grad_norm: float | None = None
 
 
+def mode_of(parallel: Parallel | None, train: Train | None) -> str:
+    """The name of the mode that a test with these two keys runs in."""
+    if parallel:
+        return parallel.mode
+    return "train" if train else "single"
+
+
 Weights: TypeAlias = Stored | Mapping[str, Value] | Literal["random"]
 
 
@@ -86,9 +93,7 @@ class Setup:
     @property
     def mode(self) -> str:
         """A name in `core.modes.MODES`."""
-        if self.parallel:
-            return self.parallel.mode
-        return "train" if self.train else "single"
+        return mode_of(self.parallel, self.train)
 
     @property
     def device_kind(self) -> str:

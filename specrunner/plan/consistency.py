@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from specrunner.core.modes import Parallel
-from specrunner.core.setups import Setup, Train
+from specrunner.core.checks import BUILT_IN
+from specrunner.core.modes import MODES, ONE_PROCESS_MODES, TRAINING_MODES, Parallel
+from specrunner.core.setups import Setup, Train, mode_of
 from specrunner.core.values import Call, Computed, Dict, Formula, parts_of
 from specrunner.plan.setups import PlannedCheck
 from specrunner.spec.files import WrittenTest
@@ -23,19 +24,19 @@ _CAST_BY_AUTOCAST = ("float32", "float16", "bfloat16")
 
 def misplaced_checks(checks: tuple[PlannedCheck, ...], mode: str) -> Iterator[Problem]:
     for each in checks:
-        modes = each.manifest.modes
+        modes = each.check.manifest.modes
         if mode in modes:
             continue
         ways = (
             [f"`parallel` with the mode {listed(parallel)}"]
-            if (parallel := sorted(modes - {"single", "train"}))
+            if (parallel := sorted(modes - ONE_PROCESS_MODES))
             else []
         )
         if "single" in modes:
             ways.insert(0, "a test without `parallel`")
         elif "train" in modes:
             ways.insert(0, "`train`")
-        where = "in this test" if mode in ("single", "train") else f"with `mode: {mode}`"
+        where = "in this test" if mode in ONE_PROCESS_MODES else f"with `mode: {mode}`"
         yield Problem(
             each.place, f"`{each.check.name}` makes no sense {where}. It needs {', or '.join(ways)}."
         )
@@ -74,7 +75,9 @@ def _is_nameless_tensor(setup: Setup, checks: tuple[PlannedCheck, ...]) -> bool:
         return False
     if any(hasattr(part, "traits") for part in parts_of(setup.inputs.values())):
         return False
-    return "fill" in setup.inputs or any(each.check.name == "gradcheck" for each in checks)
+    # The default check of a plain test needs a tensor.
+    needs_tensor = BUILT_IN[MODES[mode_of(None, None)].default_check]
+    return "fill" in setup.inputs or any(each.check.manifest is needs_tensor for each in checks)
 
 
 def _has_something_to_cast(setup: Setup) -> bool:
@@ -87,7 +90,7 @@ def _has_something_to_cast(setup: Setup) -> bool:
 
 def _ineffective_parallel_keys(parallel: Parallel, steps: int) -> Iterator[tuple[tuple[str, ...], str]]:
     more_steps = f"training ends after step {steps}. Lower it, or raise `steps` under `train`."
-    if parallel.mode == "bmuf" and parallel.block_steps > steps:
+    if parallel.block_steps > steps:
         yield (
             ("block_steps",),
             f"With `block_steps: {parallel.block_steps}` no block is ever finished: {more_steps}",
@@ -189,9 +192,12 @@ class Usage:
                 self._record(test, key, name, Problem(place, f"Nothing uses the variable `{name}`. {advice}"))
 
     def note_setup(self, test: WrittenTest, setup: Setup, checks: tuple[PlannedCheck, ...]) -> None:
-        trains = setup.mode != "pool" and any(each.manifest.judges_training for each in checks)
+        can_train = setup.mode in TRAINING_MODES
+        trains = can_train and any(each.check.manifest.judges_training for each in checks)
         if setup.train and self._is_new_and_unused(test, "train", "", trains):
-            advice = "a pool does not train" if setup.mode == "pool" else "no check here looks at training"
+            advice = (
+                "no check here looks at training" if can_train else f"`mode: {setup.mode}` does not train"
+            )
             message = (
                 f"`train` has no effect, since {advice}. Remove it, or use a check such as `loss_decreases`."
             )
@@ -202,9 +208,7 @@ class Usage:
             return
         loss = setup.train.loss if setup.train else None
         settings = [each.check.settings for each in checks]
-        names = _names_in(
-            [setup.op, setup.call, setup.inputs, setup.options, setup.given, setup.weights, loss, *settings]
-        )
+        names = _names_in([*(getattr(setup, name) for name in Setup.__slots__), loss, *settings])
         for group in GROUPS:
             for name in getattr(setup, group):
                 is_used = name in names or (is_passed and group != "given")

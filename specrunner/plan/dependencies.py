@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from specrunner.core.cases import Job
+from specrunner.core.setups import Setup
 from specrunner.core.values import Filled, Stored, Written
 
 MODULE_SUFFIXES = (".py", ".so")
@@ -32,18 +33,8 @@ SOURCE_SUFFIXES = (
     ".h",
     ".hpp",
 )
-_AUTHORS_FIELDS = (
-    "op",
-    "imports",
-    "inputs",
-    "options",
-    "given",
-    "call",
-    "weights",
-    "parallel",
-    "train",
-    "env",
-)
+_NAME_NO_FILE = ("folder", "import_paths", "device", "dtype", "requires", "settings")
+_AUTHORS_FIELDS = tuple(field.name for field in dataclasses.fields(Setup) if field.name not in _NAME_NO_FILE)
 _LARGEST_READ = 2**20
 _WORD = re.compile(r"\w+")
 _PATH = re.compile(r"(?<![\w./-])[\w.-][\w./-]*")

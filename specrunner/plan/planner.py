@@ -6,19 +6,19 @@ import gc
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count, product
 from typing import Any
 
 from specrunner.core.cases import Case, CaseInfo, Job, Plan, Selection
 from specrunner.core.diagnostics import Diagnostic, InvalidFile
-from specrunner.core.modes import MULTI_RANK_MODES, Parallel
+from specrunner.core.modes import MULTI_RANK_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
 from specrunner.core.values import DeviceName, DtypeName
 from specrunner.plan.consistency import Usage, conflicts, ineffective_settings, misplaced_checks
 from specrunner.plan.rows import Row, Rows, rows_within_limit
 from specrunner.plan.selection import conditions_of, find_targets, selected, unmatched_filters
-from specrunner.plan.setups import KeyReader, PlannedCheck, RunOptions, read_replaced_defaults
+from specrunner.plan.setups import KEYS_OF_CASES, KeyReader, PlannedCheck, mode_in, read_replaced_defaults
 from specrunner.spec.files import SpecFile, WrittenTest, read_spec
 from specrunner.spec.language import language
 from specrunner.spec.nodes import Node, Problem, Scalar
@@ -26,6 +26,16 @@ from specrunner.spec.scalar_readers import read_prose
 from specrunner.spec.scope import FAILED, VARIABLES_TOO_DEEP, DeviceOrDtype, Scope
 
 _EVERYTHING = Selection()
+_NO_REASON = "no reason given"
+# One empty mapping for all setups, where each would otherwise make four.
+_EMPTY: dict[str, Any] = {}
+_UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env"), _EMPTY)
+
+
+@dataclass(frozen=True, slots=True)
+class _RunOptions:
+    seed: int
+    timeout: float
 
 
 def make_plan(
@@ -37,7 +47,7 @@ def make_plan(
     One that names nothing raises `UsageError`. `seed` is added to each test's own, and `timeout` is for tests
     that have none.
     """
-    options = RunOptions(seed, DEFAULT_TIMEOUT if timeout is None else timeout)
+    options = _RunOptions(seed, DEFAULT_TIMEOUT if timeout is None else timeout)
     conditions = conditions_of(selection)
     jobs: list[Job] = []
     invalid, sources, titles = [], {}, {}
@@ -45,7 +55,7 @@ def make_plan(
     for target in find_targets(targets):
         with _without_garbage_collection():
             spec = read_spec(target.file, target.shown_path)
-            expanded = expand(spec, options, len(every_case))
+            expanded = _FileExpansion(spec, options, len(every_case)).jobs()
         sources[target.shown_path] = spec.source.text
         if spec.title:
             titles[target.shown_path] = spec.title
@@ -77,19 +87,10 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-_NOT_IN_SETUP = ("checks", "parallel", "tags", "skip", "known_failure")
-# One empty mapping for all setups, where each would otherwise make four.
-_EMPTY: dict[str, Any] = {}
-_UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env"), _EMPTY)
-
-
-def expand(spec: SpecFile, options: RunOptions, earlier_cases: int) -> list[Job]:
-    """The file's jobs, or none if there are `spec.problems` afterwards. Uses up `spec.tests`."""
-    return _FileExpansion(spec, options, earlier_cases).jobs()
-
-
 class _FileExpansion:
-    def __init__(self, spec: SpecFile, options: RunOptions, earlier_cases: int) -> None:
+    """Expands the tests of one file."""
+
+    def __init__(self, spec: SpecFile, options: _RunOptions, earlier_cases: int) -> None:
         self.spec = spec
         self.options = options
         self.earlier_cases = earlier_cases
@@ -101,6 +102,7 @@ class _FileExpansion:
         """The first at each place, for the report on a file that turns out to be invalid."""
 
     def jobs(self) -> list[Job]:
+        """The file's jobs, or none if there are `spec.problems` afterwards. Uses up `spec.tests`."""
         spec = self.spec
         all_rows = self.scope.attempt(rows_within_limit, spec.tests, self.scope, self.earlier_cases)
         if all_rows is FAILED:
@@ -140,6 +142,8 @@ class _FileExpansion:
 
 
 class _TestExpansion:
+    """Expands one test, row by row."""
+
     def __init__(self, file: _FileExpansion, test: WrittenTest, rows: Rows) -> None:
         self.file = file
         self.test = test
@@ -155,8 +159,12 @@ class _TestExpansion:
         if node := test.get("description"):
             rule = language()["test"].properties["description"]
             self.description = scope.attempt(read_prose, scope.constant_or_self(node), scope, rule)
+        if not spec.problems and (
+            keys := self.rows.normal_form | ({"description": self.description} if node else {})
+        ):
+            test.validate(keys, scope)
         jobs: list[Job] = []
-        problems = RowProblems()
+        problems = _RowProblems()
         for row in self.rows:
             if not self.rows.excludes(row):
                 scope.problems = []
@@ -193,16 +201,16 @@ class _TestExpansion:
                     self.file.note_case_errors(self.scope.case_errors)
 
     def is_valid(self, fields: dict[str, Any]) -> bool:
-        parallels, checks = fields.get("parallel"), fields["checks"]
-        if parallels is not FAILED and checks is not FAILED:
-            mode = parallels[0].mode if parallels else "train" if fields.get("train") else "single"
+        mode, checks = mode_in(fields), fields["checks"]
+        if mode and checks is not FAILED:
             self.scope.problems += misplaced_checks(checks, mode)
         is_complete = self.rows.is_valid and "op" in fields
         return is_complete and not self.scope.problems and FAILED not in fields.values()
 
     def setup(self, fields: dict[str, Any], device: str, dtype: str, parallel: Parallel | None) -> Setup:
         options = self.file.options
-        written = {key: value for key, value in fields.items() if key not in _NOT_IN_SETUP}
+        written = {key: value for key, value in fields.items() if key not in KEYS_OF_CASES}
+        written["parallel"] = parallel
         written["seed"] = written.get("seed", 0) + options.seed
         written.setdefault("timeout", options.timeout)
         return Setup(
@@ -211,7 +219,6 @@ class _TestExpansion:
             import_paths=self.test.import_paths,
             device=device,
             dtype=dtype,
-            parallel=parallel,
             run_seed=options.seed,
         )
 
@@ -225,9 +232,10 @@ class _TestExpansion:
         self.variants.add(variant)
         self.file.usage.note_setup(test, setup, checks)
         case_errors = [*self.scope.case_errors, *ineffective_settings(test, setup, checks)]
-        if setup.train and setup.mode == "pool":
+        if setup.train and setup.mode not in TRAINING_MODES:
             setup = replace(setup, train=None)
 
+        skip, known_failure = _reason(fields.get("skip")), _reason(fields.get("known_failure"))
         cases = []
         for each in checks:
             info = CaseInfo(
@@ -245,7 +253,7 @@ class _TestExpansion:
                 fields.get("tags", ()),
                 self.description,
             )
-            case = Case(info, each.check, fields.get("skip"), fields.get("known_failure"))
+            case = Case(info, each.check, skip, known_failure)
             if (case_errors or each.case_errors) and not case.skip:
                 self.file.note_case_errors([*case_errors, *each.case_errors])
                 case = _with_errors(case, [*case_errors, *each.case_errors])
@@ -261,6 +269,11 @@ class _TestExpansion:
         )
 
 
+def _reason(mark: dict[str, Any] | None) -> str | None:
+    """The author's reason, if this `skip` or `known_failure` applies."""
+    return (mark.get("reason") or _NO_REASON) if mark and mark.get("when", True) else None
+
+
 def _with_errors(case: Case, case_errors: list[Problem]) -> Case:
     """A case has room for one diagnostic, so any others follow in its message."""
     problem: Diagnostic | None = case.problem
@@ -273,11 +286,7 @@ def _with_errors(case: Case, case_errors: list[Problem]) -> Case:
     return replace(case, problem=problem)
 
 
-# These hold whatever values the row gives.
-_ABOUT_THE_SPELLING = ("is not defined", "is inside text", "takes no braces")
-
-
-class RowProblems:
+class _RowProblems:
     """Keeps the problems of the first row that has one at each place, and names that row where it matters."""
 
     def __init__(self) -> None:
@@ -309,4 +318,4 @@ class RowProblems:
 
 def _is_about_a_value(problem: Problem) -> bool:
     is_computed = isinstance(problem.node, Scalar) and problem.node.has_dollar
-    return is_computed and not any(words in problem.message for words in _ABOUT_THE_SPELLING)
+    return is_computed and not problem.in_any_row

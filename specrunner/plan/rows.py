@@ -15,6 +15,7 @@ from specrunner.spec import expressions, words
 from specrunner.spec.files import WrittenTest, check_variable_name
 from specrunner.spec.language import language
 from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem, Scalar
+from specrunner.spec.normal_form import plain
 from specrunner.spec.rules import complete, items_of, mapping, no_value, read_entry
 from specrunner.spec.scope import FAILED, UNREADABLE, Scope
 from specrunner.spec.wording import quoted, shown, suggestion
@@ -63,7 +64,7 @@ class Axis:
             raise Problem(node, f"`{name}` has no values. List some, as in `{name}: [1, 2]`.")
 
     def _read_range(self, node: Entries, scope: Scope) -> int:
-        fields = {"step": 1} | language()["range"].read(node, scope)
+        fields = self._range = {"step": 1} | language()["range"].read(node, scope)
         self._is_whole = isinstance(fields["from"], int) and isinstance(fields["step"], int)
         # Decimals keep 0.1 + 0.2 from overshooting a `to` of 0.3.
         self._first, last, self._step = (Decimal(str(fields[key])) for key in ("from", "to", "step"))
@@ -71,6 +72,12 @@ class Axis:
             message = f"Steps of {self._step} never lead from {self._first} to {last}."
             raise Problem(node, f"{message} Swap the ends, or change `step`.")
         return int((last - self._first) / self._step) + 1
+
+    def normal_form(self) -> Any:
+        """The list of values, or the mapping of a range."""
+        return (
+            [plain(self.choice(index).value) for index in range(self.length)] if self._items else self._range
+        )
 
     def has(self, value: Any) -> bool:
         if self._items:
@@ -159,6 +166,8 @@ class Rows:
     def __init__(self, test: WrittenTest, scope: Scope) -> None:
         self.places: dict[str, Scalar] = {}
         """Where each variable is first defined."""
+        self.normal_form: dict[str, Any] = {}
+        """Of `cases` and `matrix`. A variable's value is validated where it is used."""
         self._scope = scope
         self._cases = [_ONLY_ROW]
         self._axes: list[Axis] = []
@@ -242,6 +251,8 @@ class Rows:
                 self._define(entries.keys[name])
                 choices[name] = choice_of(name, value, scope.variables)
         own_id = rule.properties["id"].read(entries.values["id"], scope) if "id" in entries.keys else ""
+        normal_form = {name: plain(choice.value) for name, choice in choices.items()}
+        self.normal_form.setdefault("cases", []).append(normal_form | ({"id": own_id} if own_id else {}))
         label = " ".join(own_id.splitlines()) or f"#{number}"
         spelled = {name: choice for name, choice in choices.items() if name not in SPELLED_APART}
         labels = tuple(f"{name}={choice.spelling}" for name, choice in spelled.items())
@@ -265,11 +276,14 @@ class Rows:
                 entries, "`matrix` has no variable. Give it one, as in `batch: [1, 2]`, or remove it."
             )
         self._axes = complete([scope.attempt(self._axis, entries, name) for name in names])
+        normal_form = self.normal_form["matrix"] = {axis.name: axis.normal_form() for axis in self._axes}
         if "exclude" in entries.keys:
             rows = self._listed(entries.values["exclude"])
             self._exclusions = complete([scope.attempt(self._exclusion, row) for row in rows])
+            normal_form["exclude"] = plain(self._exclusions)
         if "sample" in entries.keys:
             (size,) = complete([read_entry(entries, "sample", rule.properties["sample"], scope)])
+            normal_form["sample"] = size
             self._sample_size = size if size < self._combinations else None
             self._seed = choice_of("seed", seed, scope.variables).value if seed else 0
 

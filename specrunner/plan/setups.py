@@ -1,45 +1,55 @@
-"""Reads a test's keys with one row's variables, into the fields of a `Setup` and the test's checks."""
+"""Reads a test's keys with one row's variables, into the fields of a `Setup` and the test's checks.
+
+A key becomes the field of the same name. Where that field holds a dataclass, as `train` does, the same goes
+for the keys under it. So a new key needs an entry in the schema and a field, and nothing here.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import re
+import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Check, Manifest
-from specrunner.core.modes import Fault, Parallel
-from specrunner.core.setups import Requirements, TorchSettings, Train
+from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Check
+from specrunner.core.modes import MODES, Parallel
+from specrunner.core.setups import Setup, mode_of
 from specrunner.core.tolerances import Tolerance
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.language import WrittenCheck, language
-from specrunner.spec.nodes import Entries, Node, Problem, Scalar
-from specrunner.spec.rules import complete
+from specrunner.spec.nodes import Entries, Node, Problem
+from specrunner.spec.normal_form import normalised
+from specrunner.spec.rules import Rule, complete
 from specrunner.spec.scope import FAILED, Scope
 from specrunner.spec.values import name_in_formulas
 
-_AS_READ = frozenset(
-    {"op", "inputs", "options", "given", "call", "eval", "weights", "seed", "repeat", "timeout", "retries"}
-    | {"imports", "tags", "skip", "known_failure"}
-)
-_MERGED = ("env", "settings")
+READ_BEFORE_SETUPS = frozenset({"name", "description", "matrix", "cases", "devices", "dtypes"})
+"""The keys that say which setups a test has, and what reports call them."""
+KEYS_OF_CASES = frozenset({"checks", "tolerance", "tags", "skip", "known_failure"})
+"""The keys that end up in a `Case`. All others are fields of `Setup`."""
+
+_MERGED_WITH_DEFAULTS = ("env", "settings", "tolerance")
 _NO_TOLERANCES: dict[str, Tolerance] = {}
 
 
 @dataclass(frozen=True, slots=True)
-class RunOptions:
-    seed: int
-    timeout: float
-
-
-@dataclass(frozen=True, slots=True)
 class PlannedCheck:
+    """A check of a test, with what messages and ids need."""
+
     check: Check
     label: str
     """As an id spells it."""
-    manifest: Manifest
     place: Node
     case_errors: tuple[Problem, ...]
+
+
+class _Value(NamedTuple):
+    typed: Any
+    normal_form: Any
 
 
 class KeyReader:
@@ -48,57 +58,69 @@ class KeyReader:
     def __init__(self, test: WrittenTest, scope: Scope) -> None:
         self._test = test
         self._scope = scope
-        rules = language()["test"].properties
-        self._readings: list[tuple[str, Callable[..., Any], tuple[Any, ...]]] = []
-        for key, node in (test.defaults.values | test.own).items():
-            if key in _AS_READ:
-                self._readings.append((key, rules[key].read, (node,)))
-            elif key in _MERGED:
-                self._readings.append((key, _merged, (key, test.defaults.values.get(key), test.own.get(key))))
-            elif key in _TYPED:
-                self._readings.append((key, _TYPED[key], (node,)))
-        self._tolerances = test.defaults.values.get("tolerance"), test.own.get("tolerance")
+        self._nodes: dict[str, tuple[Node | None, Node]] = {
+            key: (
+                test.defaults.values.get(key) if key in _MERGED_WITH_DEFAULTS and key in test.own else None,
+                node,
+            )
+            for key, node in (test.defaults.values | test.own).items()
+            if key not in READ_BEFORE_SETUPS
+        }
+        self._listed: dict[str, Any] = {}
+        """The normal form of the row's `devices` and `dtypes`."""
+        self._planned: tuple[object, object, tuple[PlannedCheck, ...]] | None = None
+        """The last checks that were planned, after the `checks` and `tolerance` that they were made from."""
 
     def listed(self, key: str, from_row: Node | None, default: str) -> tuple[str, ...]:
         """The row's devices or dtypes."""
-        if not (node := from_row or self._test.get(key)):
+        self._listed.pop(key, None)
+        node = from_row or self._test.get(key)
+        if not node or (value := self._scope.once(_read_key, key, None, node)) is FAILED:
             return (default,)
-        values = self._scope.once(language()["test"].properties[key].read, node)
-        return (default,) if values is FAILED else values
+        self._listed[key] = value.normal_form
+        return tuple(value.typed)
 
     def fields(self, from_row: Mapping[str, Node]) -> dict[str, Any]:
-        """The value of each key that is written. One that has a mistake is `FAILED`."""
-        scope = self._scope
-        scope.set_named_values(scope.once(_names, self._test.get("inputs"), self._test.get("given")))
-        fields = {
-            key: scope.once(read, *arguments)
-            for key, read, arguments in self._readings
-            if key not in from_row
-        }
-        for key, node in from_row.items():
-            fields[key] = scope.once(language()["test"].properties[key].read, node)
-            self._count_as_used(key)
-        written = self._test.get("checks") or ("same_as_single" if fields.get("parallel") else "gradcheck")
-        fields["checks"] = scope.once(_checks, written, *self._tolerances, self._test.node)
+        """The value of each key that is written, and of `checks`. One that has a mistake is `FAILED`."""
+        scope, test = self._scope, self._test
+        scope.set_named_values(scope.once(_names, test.get("inputs"), test.get("given")))
+        # A key that the row replaces is read all the same, so that its mistakes and variables are seen.
+        values = {key: scope.once(_read_key, key, *nodes) for key, nodes in self._nodes.items()}
+        values |= {key: scope.once(_read_key, key, None, node) for key, node in from_row.items()}
+        if not scope.problems and FAILED not in values.values():
+            normal_form = {key: value.normal_form for key, value in values.items()}
+            test.validate(self._listed | normal_form, scope, from_row)
+        fields = {key: FAILED if value is FAILED else value.typed for key, value in values.items()}
+        fields["checks"] = self._checks(fields)
         return fields
 
-    def _count_as_used(self, key: str) -> None:
-        """A key that the row replaces is read all the same, so that its mistakes and variables are seen."""
-        if node := self._test.get(key):
-            self._scope.once(language()["test"].properties[key].read, node)
+    def _checks(self, fields: Mapping[str, Any]) -> Any:
+        written = fields.get("checks") or MODES[mode_in(fields) or mode_of(None, None)].default_check
+        tolerances = fields.get("tolerance", _NO_TOLERANCES)
+        if written is FAILED or tolerances is FAILED:
+            return FAILED
+        # By identity, since rows that share a reading get the same objects.
+        if self._planned is None or self._planned[0] is not written or self._planned[1] is not tolerances:
+            self._planned = written, tolerances, _planned_checks(written, tolerances, self._test.node)
+        return self._planned[2]
+
+
+def mode_in(fields: Mapping[str, Any]) -> str | None:
+    """The mode of a test with these fields, or `None` if its `parallel` has a mistake."""
+    if (parallels := fields.get("parallel")) is FAILED:
+        return None
+    return mode_of(parallels[0] if parallels else None, fields.get("train"))
 
 
 def read_replaced_defaults(tests: list[WrittenTest], scope: Scope) -> None:
     """Finds mistakes in defaults that no test inherits. Those with variables need a row, so are left."""
     inherited = {node for test in tests for key, node in test.defaults.values.items() if key not in test.own}
-    for defaults in dict.fromkeys(test.defaults for test in tests):
+    for defaults, test in {test.defaults: test for test in tests}.items():
         for key, node in defaults.values.items():
-            if node not in inherited and not node.has_dollar and key not in ("matrix", "cases"):
-                scope.attempt(_read, key, node, scope)
-
-
-def _read(key: str, node: Node, scope: Scope) -> Any:
-    return language()["test"].properties[key].read(node, scope)
+            if node in inherited or node.has_dollar or key in ("matrix", "cases"):
+                continue
+            if (value := scope.attempt(_read_key, key, None, node, scope)) is not FAILED:
+                test.validate({key: value.normal_form}, scope, {key: node})
 
 
 def _names(inputs: Node | None, given: Node | None, scope: Scope) -> frozenset[str]:
@@ -108,71 +130,70 @@ def _names(inputs: Node | None, given: Node | None, scope: Scope) -> frozenset[s
     )
 
 
-def _layers(key: str, default: Node | None, own: Node | None, scope: Scope) -> list[dict[str, Any]]:
-    return complete([scope.attempt(_read, key, node, scope) if node else {} for node in (default, own)])
+def _read_key(key: str, default: Node | None, node: Node, scope: Scope) -> _Value:
+    """Reads `node`, and merges it over `default` if there is one."""
+    rule = language()["test"].properties[key]
+    if default:
+        below, value = complete([scope.attempt(rule.read, each, scope) for each in (default, node)])
+        value = _merged_tolerances(below, value) if key == "tolerance" else below | value
+    else:
+        value = rule.read(node, scope)
+    if key == "tolerance":
+        typed: Any = _tolerances(value)
+    elif key == "parallel":
+        typed = _one_for_each_world_size(_as_field(Setup, key, value, rule))
+    else:
+        typed = _as_field(Setup, key, value, rule)
+    return _Value(typed, normalised(value, rule))
 
 
-def _merged(key: str, default: Node | None, own: Node | None, scope: Scope) -> Any:
-    below, above = _layers(key, default, own, scope)
-    return TorchSettings(**below | above) if key == "settings" else below | above
+def _as_field(owner: type, key: str, value: Any, rule: Rule) -> Any:
+    """Turns a mapping into the dataclass that the field `key` of `owner` holds."""
+    if value is None or rule.kind != "object" or not (kind := dataclass_of(owner, key)):
+        return value
+    return kind(**{name: _as_field(kind, name, each, rule.properties[name]) for name, each in value.items()})
 
 
-def _requirements(node: Node, scope: Scope) -> Requirements:
-    return Requirements(**_read("requires", node, scope))
+@cache
+def dataclass_of(owner: type, key: str) -> type | None:
+    """The dataclass in the annotation of a field, such as `Train` in `Train | None`."""
+    annotation = next((str(each.type) for each in dataclasses.fields(owner) if each.name == key), "")
+    named = (getattr(sys.modules[owner.__module__], name, None) for name in re.findall(r"\w+", annotation))
+    return next((each for each in named if isinstance(each, type) and dataclasses.is_dataclass(each)), None)
 
 
-def _train(node: Node, scope: Scope) -> Train | None:
-    fields = _read("train", node, scope)
-    return None if fields is None else Train(**fields)
-
-
-def _parallels(node: Node, scope: Scope) -> tuple[Parallel, ...]:
-    """One for each world size."""
-    if (fields := _read("parallel", node, scope)) is None:
+def _one_for_each_world_size(parallel: Parallel | None) -> tuple[Parallel, ...]:
+    if parallel is None:
         return ()
-    if "fault" in fields:
-        fields["fault"] = Fault(**{"step": 1} | fields["fault"])
-    if "world_size" not in fields:
-        return (Parallel(**fields),)
-    return tuple(Parallel(**fields | {"world_size": size}) for size in fields["world_size"])
+    sizes: Any = parallel.world_size
+    if not isinstance(sizes, tuple):
+        return (parallel,)
+    return tuple(dataclasses.replace(parallel, world_size=size) for size in sizes)
 
 
-_TYPED = {"requires": _requirements, "train": _train, "parallel": _parallels}
-
-
-def _checks(
-    written: Node | str, default: Node | None, own: Node | None, test: Node, scope: Scope
+def _planned_checks(
+    written: tuple[WrittenCheck, ...] | str, tolerances: Mapping[str, Tolerance], test: Node
 ) -> tuple[PlannedCheck, ...]:
-    node = Scalar(test.source, test.line, test.column, text=written) if isinstance(written, str) else written
-    checks: tuple[WrittenCheck, ...]
-    checks, tolerances = complete(
-        [scope.attempt(_read, "checks", node, scope), scope.attempt(_test_tolerances, default, own, scope)]
-    )
+    """`written` is the test's `checks`, or the name of the built-in check that stands in for them."""
+    if isinstance(written, str):
+        written = (WrittenCheck(BUILT_IN[written], Node(test.source, test.line, test.column), written),)
     seen: Counter[str] = Counter()
     planned = []
-    for each in checks:
+    for each in written:
         name = each.manifest.name
         seen[name] += 1
-        check = Check(
-            name,
-            each.settings,
-            _typed(each.tolerance),
-            tolerances,
-            None if name in BUILT_IN else each.manifest,
-        )
+        plugin = None if each.manifest is BUILT_IN.get(name) else each.manifest
+        check = Check(name, each.settings, _tolerances(each.tolerance), tolerances, plugin)
         label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-        planned.append(PlannedCheck(check, label, each.manifest, each.place, each.case_errors))
+        planned.append(PlannedCheck(check, label, each.place, each.case_errors))
     return tuple(planned)
 
 
-def _test_tolerances(default: Node | None, own: Node | None, scope: Scope) -> dict[str, Tolerance]:
-    if not default and not own:
-        return _NO_TOLERANCES
-    below, above = _layers("tolerance", default, own, scope)
+def _merged_tolerances(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     # The test's own bound for all dtypes also replaces a default for one of them.
     for_all = above.get(ANY_DTYPE, {})
-    return _typed({dtype: below.get(dtype, {}) | for_all | above.get(dtype, {}) for dtype in below | above})
+    return {dtype: below.get(dtype, {}) | for_all | above.get(dtype, {}) for dtype in below | above}
 
 
-def _typed(by_dtype: Mapping[str, Mapping[str, float]]) -> dict[str, Tolerance]:
+def _tolerances(by_dtype: Mapping[str, Mapping[str, float]]) -> dict[str, Tolerance]:
     return {dtype: Tolerance(**bounds) for dtype, bounds in by_dtype.items()} or _NO_TOLERANCES

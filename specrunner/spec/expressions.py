@@ -46,6 +46,11 @@ _COMMON_MISTAKES = [
 class BadExpression(Exception):
     """Its message ends the sentence "... cannot be worked out:", without the full stop."""
 
+    def problem(self, node: Scalar) -> Problem:
+        """The problem to report for the expression in `node`."""
+        message = f"{quoted(node.text)} cannot be worked out: {self}{'' if str(self).endswith('?') else '.'}"
+        return Problem(node, message, in_any_row=_BRACED.search(node.text) is not None)
+
 
 @lru_cache(maxsize=4096)
 def parse(code: str) -> ast.expr:
@@ -304,11 +309,7 @@ def evaluate(node: Scalar, scope: Scope) -> Any:
     try:
         return _evaluate_text(node.text, lambda name: _operand(scope.lookup(name, node), node, scope))
     except BadExpression as cause:
-        raise Problem(node, cannot_be_worked_out(node, cause)) from None
-
-
-def cannot_be_worked_out(node: Scalar, cause: BadExpression) -> str:
-    return f"{quoted(node.text)} cannot be worked out: {cause}" + ("" if str(cause).endswith("?") else ".")
+        raise cause.problem(node) from None
 
 
 def _operand(node: Node, place: Scalar, scope: Scope) -> Any:
@@ -348,13 +349,14 @@ def text_of(node: Scalar) -> str:
     if node.has_dollar:
         bare = node.text.replace("$$", "")
         if braced := _BRACED.search(bare):
-            raise Problem(node, f"A variable takes no braces. Write:\n${braced[1]}")
+            raise Problem(node, f"A variable takes no braces. Write:\n${braced[1]}", in_any_row=True)
         if reference := REFERENCE.search(bare):
             raise Problem(
                 node,
                 f"{quoted(reference[0])} is inside text, and a variable is never pasted into text. Let it "
                 "stand for the whole value. Arithmetic takes only numbers and operators, without quotes; for "
                 "more, use `formula:`. A dollar sign is written `$$`.",
+                in_any_row=True,
             )
     return prose_of(node)
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from specrunner.spec.language import language
 from specrunner.spec.nodes import Entries, Items, Node, Problem, Scalar, Source
-from specrunner.spec.rules import Rule, mapping, no_value, read_entry, unknown_key
+from specrunner.spec.normal_form import report
+from specrunner.spec.rules import Rule, mapping, no_value, unknown_key
 from specrunner.spec.scalar_readers import read_prose, read_text
+from specrunner.spec.schema import definition, spec_schema, violations
 from specrunner.spec.scope import FAILED, UNREADABLE, Scope
 from specrunner.spec.wording import closest, nearest_path, quoted, shown
 from specrunner.spec.yaml_tree import read_documents
@@ -37,6 +40,15 @@ class WrittenTest:
     def place(self, key: str) -> Node:
         """Where `key` is written, in the test or in `defaults`."""
         return self.node.keys.get(key) or self.defaults.keys.get(key) or self.node
+
+    def validate(
+        self, keys: dict[str, Any], scope: Scope, from_row: Mapping[str, Node] | None = None
+    ) -> None:
+        """Has jsonschema validate the normal form of some of the test's keys, and records what it refuses."""
+        if found := violations(keys, definition("testKeys")):
+            nodes = self.defaults.values | self.own | dict(from_row or {})
+            here = self.node
+            report(found, Entries(here.source, here.line, here.column, keys={}, values=nodes), scope)
 
 
 @dataclass(slots=True)
@@ -95,18 +107,27 @@ class _SpecReader:
         if "vars" in written and self.scope.attempt(self.read_constants, written["vars"]) is FAILED:
             self.constants = self.constants | {UNREADABLE: document}
         self.scope.variables = self.constants
-        if "version" in written:
-            read_entry(document, "version", self.rule.properties["version"], self.scope)
-        if "title" in written:
-            self.scope.attempt(self.read_title, written["title"])
-        if "paths" in written:
-            self.scope.attempt(self.read_paths, written["paths"])
-        if "defaults" in written:
-            self.scope.attempt(self.read_defaults, written["defaults"])
-        if "tests" in written:
-            import_paths = tuple(dict.fromkeys([*self.paths, str(Path.cwd())]))
-            for node in self.test_nodes(written["tests"]):
-                self.scope.attempt(self.read_test, node, import_paths)
+        readers = {
+            "version": lambda node: self.rule.properties["version"].read(node, self.scope),
+            "title": self.read_title,
+            "paths": self.read_paths,
+            "defaults": self.read_defaults,
+            "tests": self.read_tests,
+        }
+        outline = {
+            key: self.scope.attempt(read, written[key]) for key, read in readers.items() if key in written
+        }
+        if not self.spec.problems:
+            self.validate(document, outline)
+
+    def validate(self, document: Entries, outline: dict[str, Any]) -> None:
+        """Validates the file's own keys. Constants and defaults wait until a test uses them."""
+        whole = dict.fromkeys(document.keys) | outline
+        if "vars" in whole:
+            whole["vars"] = dict.fromkeys(self.constants)
+        # One document may hold only constants or defaults for the next.
+        whole.setdefault("tests", [{"name": "in a later document"}])
+        report(violations(whole, spec_schema()), document, self.scope)
 
     def known_keys(self, entries: Entries, rule: Rule) -> dict[str, Node]:
         """The values by key. One that is missing is a placeholder, so that nothing complains of it again."""
@@ -128,9 +149,10 @@ class _SpecReader:
             known[key] = value
         return known
 
-    def read_title(self, node: Node) -> None:
+    def read_title(self, node: Node) -> str:
         title = read_prose(self.scope.constant_or_self(node), self.scope, self.rule.properties["title"])
         self.spec.title = self.spec.title or title
+        return title
 
     def read_constants(self, node: Node) -> None:
         rule = self.rule.properties["vars"]
@@ -156,28 +178,33 @@ class _SpecReader:
             raise Problem(place, f"{quoted(path)} must hold one mapping of names to values.")
         return documents[0]
 
-    def read_paths(self, node: Node) -> None:
-        for path in self.rule.properties["paths"].read(node, self.scope):
+    def read_paths(self, node: Node) -> list[str]:
+        paths = list(self.rule.properties["paths"].read(node, self.scope))
+        for path in paths:
             folder = Path(self.spec.folder, path)
             if os.path.isdir(folder):  # noqa: PTH112
                 self.paths.append(os.path.normpath(folder))
             else:
                 message = f"There is no folder {quoted(path)}. {_FROM_THE_SPEC}{_near(folder)}"
                 self.spec.problems.append(Problem(node, message))
+        return paths
 
-    def read_defaults(self, node: Node) -> None:
+    def read_defaults(self, node: Node) -> dict[str, Any]:
         rule = self.rule.properties["defaults"]
         entries = mapping(self.scope.follow(node), rule)
         self.defaults = Entries(entries.source, keys=entries.keys, values=self.known_keys(entries, rule))
+        return {}
 
-    def test_nodes(self, node: Node) -> Iterator[Node]:
+    def read_tests(self, node: Node) -> list[dict[str, Any]]:
         if isinstance(node, Entries) and "name" not in node.keys:
             raise Problem(node, f"`tests` is a list, so each test starts with a dash:\n{_EXAMPLE}")
         if isinstance(node, Items) and not node.items:
             raise Problem(node, f"`tests` is empty. Add a test:\n{_EXAMPLE}")
-        yield from node.items if isinstance(node, Items) else [node]
+        import_paths = tuple(dict.fromkeys([*self.paths, str(Path.cwd())]))
+        nodes = node.items if isinstance(node, Items) else [node]
+        return [{"name": self.scope.attempt(self.read_test, each, import_paths)} for each in nodes]
 
-    def read_test(self, node: Node, import_paths: tuple[str, ...]) -> None:
+    def read_test(self, node: Node, import_paths: tuple[str, ...]) -> str:
         if not isinstance(node := self.scope.follow(node), Entries):
             raise Problem(node, f"A test is a mapping with `name` and `op`, not {shown(node)}:\n{_EXAMPLE}")
         test = WrittenTest(
@@ -201,6 +228,7 @@ class _SpecReader:
                 name, f"The test on line {first.line + 1} has this name too. Give each test its own."
             )
         self.names[test.name] = node
+        return test.name
 
 
 def _near(path: Path) -> str:

@@ -8,9 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from specrunner.core import checks as manifests
+from specrunner.core.checks import BUILT_IN, Manifest, plugins
 from specrunner.core.diagnostics import UsageError
-from specrunner.spec.schema import Schema, definition, flattened, spec_schema
+from specrunner.core.modes import ONE_PROCESS_MODES
+from specrunner.spec.schema import (
+    Schema,
+    definition,
+    described_choices,
+    flattened,
+    restricted_keys,
+    spec_schema,
+)
 from specrunner.spec.wording import closest, listed, quoted
 
 _WIDTH = 100
@@ -40,19 +48,22 @@ def sections() -> dict[str, tuple[Key, ...]]:
         "Values": (
             _key("tensor", {"description": definition("value")["description"], **definition("described")}),
         ),
-        "Checks": tuple(_check(manifest, checks[manifest.name]) for manifest in manifests.BUILT_IN.values()),
+        "Checks": tuple(_check(manifest, checks[manifest.name]) for manifest in BUILT_IN.values()),
     }
 
 
 def key_help(key: str) -> str:
     """Plain text on a key such as `timeout`, `parallel.world_size`, `fill` or `gradcheck`."""
     wanted = key.strip().lower().removeprefix("tests.").removeprefix("defaults.").removeprefix("checks.")
-    keys = [each for section in sections().values() for each in walk(section)]
+    installed = plugins()
+    if cause := installed.broken.get(wanted.partition(".")[0]):
+        raise UsageError(cause)
+    checks = {each.path: each for each in sections()["Checks"]}
+    checks |= {name: _check(each, each.settings_schema or {}) for name, each in installed.manifests.items()}
+    keys = [
+        each for part in (sections() | {"Checks": tuple(checks.values())}).values() for each in walk(part)
+    ]
     if not (found := _matching(wanted, keys)):
-        foreign = [each for each in manifests.manifests().values() if each not in manifests.BUILT_IN.values()]
-        keys += walk(tuple(_check(each, each.settings_schema or {}) for each in foreign))
-        found = _matching(wanted, keys)
-    if not found:
         match = closest(wanted, [name for each in keys for name in (each.path, each.name)])
         advice = f"Did you mean `{match}`?" if match else "Try a key such as `inputs`, or a check's name."
         raise UsageError(f"{quoted(key)} is not a key or a check. {advice}")
@@ -81,18 +92,18 @@ def _wrapped(text: str, indent: int) -> str:
     return textwrap.indent(textwrap.fill(text, _WIDTH - indent), " " * indent)
 
 
-def _check(manifest: manifests.Manifest, schema: Schema) -> Key:
+def _check(manifest: Manifest, schema: Schema) -> Key:
     key = _key(manifest.name, schema)
     places = {"single": "a plain test", "train": "a test with `train`"}
     modes = [place for mode, place in places.items() if mode in manifest.modes]
-    if parallel := sorted(manifest.modes - places.keys()):
+    if parallel := sorted(manifest.modes - ONE_PROCESS_MODES):
         modes.append(f"the mode {listed(parallel)}")
     return Key(key.path, key.description, (*key.facts, f"For {'; '.join(modes)}."), key.children)
 
 
 def _key(path: str, written: Schema, parent: Schema | None = None) -> Key:
     schema, _ = flattened(written, spec_schema())
-    facts = tuple(_facts(path.rpartition(".")[2], schema, parent or {}))
+    facts = (*_facts(path.rpartition(".")[2], schema, parent or {}), *described_choices(schema))
     if path == "cases":
         inner = definition("row")
     elif path == "matrix":
@@ -113,8 +124,8 @@ def _facts(name: str, schema: Schema, parent: Schema) -> Iterator[str]:
         yield f"Choices: {listed(choices)}."
     if needed := [key for each in schema.get("anyOf", ()) for key in each.get("required", ())]:
         yield f"Needs at least one of {listed(needed)}."
-    for selector, owners in parent.get("dependentSchemas", {}).get(name, {}).get("properties", {}).items():
-        yield f"Only where `{selector}` is {listed(_choices(owners))}."
+    if restriction := restricted_keys(parent).get(name):
+        yield f"Only where `{restriction[0]}` is {listed(restriction[1])}."
     if "default" in schema:
         yield f"Default: `{json.dumps(schema['default']).replace(chr(34), '')}`."
 

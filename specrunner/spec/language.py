@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
-from specrunner.core import checks as manifests
-from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Manifest
+from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Manifest, plugins
 from specrunner.core.setups import Weights
 from specrunner.core.values import Stored
 from specrunner.spec import expressions, rules, scalar_readers, values, words
 from specrunner.spec.expressions import boolean_in, text_of
 from specrunner.spec.nodes import AlreadyReported, Entries, Node, Problem, Scalar
+from specrunner.spec.normal_form import normalised, report
 from specrunner.spec.rules import (
     Language,
     Reader,
@@ -27,12 +27,10 @@ from specrunner.spec.rules import (
     unknown_key,
 )
 from specrunner.spec.scalar_readers import read_dtype, read_prose, read_text, scalar, spelling
-from specrunner.spec.schema import Schema, spec_schema
+from specrunner.spec.schema import Violation, plugin_violations, spec_schema, written_modes
 from specrunner.spec.scope import FAILED, Scope
 from specrunner.spec.values import read_named_values, read_value
 from specrunner.spec.wording import closest, quoted, shown, suggestion
-
-NO_REASON = "no reason given"
 
 _COMPARISON = re.compile(r"^(?:not +)?\$\w[\w.]* *(?:[=!<>]=|[<>=%]|in\b|not\b|and\b|or\b)|^not +\$")
 
@@ -66,14 +64,13 @@ def _bad_tolerance_key(key: Scalar, rule: Rule) -> Problem:
     return unknown_key(key, rule)
 
 
-def read_mark(node: Node, scope: Scope, rule: Rule) -> str | None:
-    """The reason, if the `skip` or `known_failure` applies."""
+def read_mark(node: Node, scope: Scope, rule: Rule) -> dict[str, Any]:
+    """Reads `skip` or `known_failure` into its long form, the mapping with `reason` and `when`."""
     if isinstance(node, Entries):
-        fields = read_object(node, scope, rule)
-        return (fields.get("reason") or NO_REASON) if fields.get("when", True) else None
+        return read_object(node, scope, rule)
     node = scalar(node, rule, "`true`, `false`, a reason, or a mapping with `reason` and `when`")
     if (applies := boolean_in(node)) is not None:
-        return NO_REASON if applies else None
+        return {"when": applies}
     if _COMPARISON.match(node.text):
         raise Problem(
             node,
@@ -82,7 +79,13 @@ def read_mark(node: Node, scope: Scope, rule: Rule) -> str | None:
         )
     if node.text.strip() in ("", *words.NULLS) or words.number_in(node.text) is not None:
         raise rule.mismatch(node, "`true`, `false` or a reason")
-    return read_prose(node, scope, rule)
+    return {"reason": read_prose(node, scope, rule)}
+
+
+def read_mode(node: Node, scope: Scope, rule: Rule) -> str:
+    """Reads `parallel.mode`."""
+    mode: str = scalar_readers.choice(node, scope, rule, list(written_modes()))
+    return mode
 
 
 def read_condition(node: Node, scope: Scope, rule: Rule) -> bool:
@@ -142,38 +145,46 @@ def read_compiler(node: Node, scope: Scope, rule: Rule) -> Literal[True] | str |
     return read_text(node, scope, rule) if enabled is None else enabled or None
 
 
-_BUILT_IN = {spelling(manifest.name): manifest for manifest in BUILT_IN.values()}
-
-
 @dataclass(frozen=True, slots=True)
 class WrittenCheck:
+    """One entry of `checks`, before the test's own tolerance is added."""
+
     manifest: Manifest
-    settings: dict[str, Any]
-    tolerance: Mapping[str, Mapping[str, float]]
     place: Node
-    case_errors: tuple[Problem, ...]
+    normal_form: Any
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    tolerance: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    case_errors: tuple[Problem, ...] = ()
 
 
 def read_check(node: Node, scope: Scope, rule: Rule) -> WrittenCheck:
+    """Reads one entry of `checks`, whether the check is built in or comes from a plugin."""
     name, written = _name_and_settings(node, scope, rule)
     manifest = _manifest(name, rule)
-    settings_rule = rule.language["checkSettings"].properties.get(manifest.name) or _foreign_rule(
-        manifest, rule
+    is_built_in = manifest is BUILT_IN.get(manifest.name)
+    settings_rule = (
+        rule.language["checkSettings"].properties[manifest.name] if is_built_in else _plugin_rule(manifest)
     )
     if written is None:
         written = Entries(name.source, name.line, name.column, name.width, keys={}, values={})
 
     errors_before = len(scope.case_errors)
     settings = settings_rule.read(written, scope)
+    normal_form = normalised(settings, settings_rule)
     tolerance = settings.pop("tolerance", {})
-    if manifest.settings_schema is not None:
-        _validate_foreign(settings, manifest.settings_schema, name, scope, rule.language)
-    if "compile" in settings and settings["compile"] is None:
-        del settings["compile"]
-    scope.case_errors += (Problem(name, message) for message in _contradictions(manifest.name, settings))
+    if not is_built_in and manifest.settings_schema is not None:
+        _validate_plugin_settings(normal_form, manifest, node, scope)
+    for key, part in settings_rule.properties.items():
+        if part.kind == "compiler" and settings.get(key, True) is None:
+            # `false` here is the same as leaving the key out.
+            del settings[key]
+    if manifest.conflicts:
+        scope.case_errors += (Problem(name, message) for message in manifest.conflicts(settings))
     case_errors = tuple(scope.case_errors[errors_before:])
     del scope.case_errors[errors_before:]
-    return WrittenCheck(manifest, settings, tolerance, name, case_errors)
+    # By name alone for a plugin, to which the settings of a built-in check of that name must not apply.
+    entry = {manifest.name: normal_form} if is_built_in else manifest.name
+    return WrittenCheck(manifest, name, entry, settings, tolerance, case_errors)
 
 
 def _name_and_settings(node: Node, scope: Scope, rule: Rule) -> tuple[Scalar, Node | None]:
@@ -189,7 +200,7 @@ def _name_and_settings(node: Node, scope: Scope, rule: Rule) -> tuple[Scalar, No
     if not others:
         raise Problem(name, f"{no_value(name).message} With no settings, leave out the colon:\n- {name.text}")
     other = others[0]
-    if spelling(other.text) in _BUILT_IN:
+    if spelling(other.text) in _checks_by_spelling():
         raise Problem(other, f"Each check needs a dash of its own:\n- {name.text}: ...\n- {other.text}: ...")
     raise Problem(
         other,
@@ -202,70 +213,43 @@ def _manifest(name: Scalar, rule: Rule) -> Manifest:
     text = text_of(name)
     if re.match(r"-\w", text):
         raise Problem(name, f"A list's dash needs a space after it. Write:\n- {text[1:].split()[0]}")
-    if built_in := _BUILT_IN.get(spelling(text)):
-        return built_in
-    known = manifests.manifests()
-    for manifest in known.values():
-        if spelling(manifest.name) == spelling(text):
-            return manifest
+    found = _checks_by_spelling().get(spelling(text))
+    if isinstance(found, Manifest):
+        return found
+    if found:
+        raise Problem(name, found)
+    known = BUILT_IN | dict(plugins().manifests)
     owners = [
         each for each, check in rule.language["checkSettings"].properties.items() if text in check.properties
     ]
     if owners and not closest(text, known):
         raise Problem(name, f"`{text}` is not a check, but a setting of one:\n- {owners[0]}: {{{text}: ...}}")
-    raise Problem(name, f"{quoted(text)} is not a check. {suggestion(text, known)}")
+    # An entry point need not have the name of its check, so any broken one may be the cause.
+    broken = "".join(f" {cause}" for cause in plugins().broken.values())
+    raise Problem(name, f"{quoted(text)} is not a check. {suggestion(text, known)}{broken}")
 
 
-def _contradictions(name: str, settings: Mapping[str, Any]) -> Iterator[str]:
-    """Settings of built-in checks that can have no effect, or that cancel each other."""
-    if (
-        name in ("gradcheck", "gradgradcheck")
-        and "linear" in settings
-        and settings.get("method", "auto") != "auto"
-    ):
-        yield "`linear` has no effect with torch's own method. Remove it, or use `method: auto`."
-    if name == "runs" and settings.get("every_parameter") and settings.get("backward") is False:
-        yield "`every_parameter` has no effect with `backward: false`, since no gradient is computed."
-    if name == "expect" and settings.get("min", 0) > settings.get("max", 0) and {"min", "max"} <= {*settings}:
-        yield "`min` is above `max`, so no value can pass. Swap them."
-    if name == "matches" and settings.get("numpy") and settings.get("gradients"):
-        yield "`gradients: true` has no effect with `numpy: true`, since numpy computes no gradients."
-    if name == "matches" and not settings.keys() - {"numpy", "gradients"}:
-        yield "With `compile: false`, nothing differs in the reference, so `matches` would compare nothing."
+@cache
+def _checks_by_spelling() -> dict[str, Manifest | str]:
+    """Each check, or why its plugin cannot be loaded. A plugin, even a broken one, hides a built-in check."""
+    layers = BUILT_IN, plugins().broken, plugins().manifests
+    return {spelling(name): layer[name] for layer in layers for name in layer}
 
 
-def _foreign_rule(manifest: Manifest, rule: Rule) -> Rule:
-    """A check's own schema may point at the spec's definitions, as in `{"$ref": "#/$defs/op"}`."""
-    own = manifest.settings_schema or {}
-    spec = rule.language
-    language = Language(
-        {**spec.schema, "$defs": {**own.get("$defs", {}), **spec.schema["$defs"]}}, spec.readers
-    )
+def _plugin_rule(manifest: Manifest) -> Rule:
+    """A plugin's schema may point at the spec's definitions, as in `{"$ref": "#/$defs/op"}`."""
+    own, spec = manifest.settings_schema or {}, spec_schema()
+    both = Language({**spec, "$defs": {**own.get("$defs", {}), **spec["$defs"]}}, _READERS)
     properties = {**own.get("properties", {}), "tolerance": {"$ref": "#/$defs/tolerance"}}
     label = f"`{manifest.name}`"
-    return Rule({**own, "type": "object", "title": label, "properties": properties}, label, language)
+    return Rule({**own, "type": "object", "title": label, "properties": properties}, label, both)
 
 
-def _validate_foreign(
-    settings: dict[str, Any], schema: Schema, name: Scalar, scope: Scope, spec: Language
-) -> None:
-    """Our rules know only the keywords that the spec schema uses, so jsonschema checks the rest."""
-    from jsonschema import Draft202012Validator
-
-    already_read = dict.fromkeys(spec.schema["$defs"], True)
-    validator = Draft202012Validator({**schema, "$defs": {**schema.get("$defs", {}), **already_read}})
-    errors = list(validator.iter_errors(_as_json(settings)))
-    for error in errors:
-        where = ".".join(map(str, [name.text, *error.absolute_path]))
-        scope.problems.append(Problem(name, f"{quoted(where)} is not valid: {error.message}."))
-    if errors:
+def _validate_plugin_settings(settings: dict[str, Any], manifest: Manifest, node: Node, scope: Scope) -> None:
+    own = {key: value for key, value in settings.items() if key != "tolerance"}
+    if found := plugin_violations(own, manifest.settings_schema or {}):
+        report((Violation((manifest.name, *path), message) for path, message in found), node, scope)
         raise AlreadyReported
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_json(each) for key, each in value.items()}
-    return [_as_json(each) for each in value] if isinstance(value, tuple | list) else value
 
 
 _READERS: dict[str, Reader] = {
@@ -296,6 +280,7 @@ _READERS: dict[str, Reader] = {
     "formula": values.read_formula,
     "inputs": values.read_named_values,
     "mark": read_mark,
+    "mode": read_mode,
     "namedValues": values.read_named_values,
     "numbers": values.read_numbers,
     "op": values.read_op,

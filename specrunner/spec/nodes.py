@@ -74,10 +74,12 @@ class Entries(Node):
 class Problem(Exception):
     """A mistake in a spec. A reader raises it; whoever reads the enclosing list or mapping records it."""
 
-    def __init__(self, node: Node, message: str) -> None:
+    def __init__(self, node: Node, message: str, *, in_any_row: bool = False) -> None:
         super().__init__(message)
         self.node = node
         self.message = message
+        self.in_any_row = in_any_row
+        """It is about how a variable is spelt, so it holds whatever value a row gives."""
 
     def diagnostic(self) -> Diagnostic:
         node = self.node

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 from specrunner.spec import expressions, words
 from specrunner.spec.expressions import boolean_in
 from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem, Scalar
-from specrunner.spec.schema import Schema, flattened
+from specrunner.spec.schema import Schema, described_choices, flattened, restricted_keys
 from specrunner.spec.scope import FAILED, Scope
 from specrunner.spec.wording import closest, listed, quoted, shown
 from specrunner.spec.yaml_mistakes import comma_in_number
@@ -50,10 +50,10 @@ class Rule:
         """What messages call the value."""
         self.language = language
         self.schema, definitions = flattened(schema, language.schema)
-        kind = next((name for name in definitions if name in language.readers), None) or self._kind()
-        self._reader = language.readers[kind]
-        types = self.schema.get("type", ())
-        self._takes_null = "null" in types or "formula" in definitions
+        self.kind = next((name for name in definitions if name in language.readers), None) or self._kind()
+        """The definition or type whose reader reads the value."""
+        self._reader = language.readers[self.kind]
+        self._takes_null = "null" in self.schema.get("type", ())
 
     def read(self, node: Node, scope: Scope) -> Any:
         if node.has_dollar or type(node) is Node:
@@ -88,6 +88,11 @@ class Rule:
     @cached_property
     def alternatives(self) -> list[Rule]:
         return [self.part(each) for each in self._choices()]
+
+    @cached_property
+    def restricted_keys(self) -> dict[str, tuple[str, list[str]]]:
+        """See `schema.restricted_keys`."""
+        return restricted_keys(self.schema)
 
     def _choices(self) -> list[Schema]:
         choices = self.schema.get("anyOf") or self.schema.get("oneOf") or ()
@@ -221,9 +226,9 @@ def _missing_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Itera
         yield Problem(entries, f"{rule.label} is empty. Fill it in, or remove it.")
     for key in schema.get("required", ()):
         if key not in values:
-            yield Problem(
-                entries, f"{rule.label} needs `{key}`. {rule.properties[key].schema.get('description', '')}"
-            )
+            part = rule.properties[key]
+            about = " ".join([part.schema.get("description", ""), *described_choices(part.schema)])
+            yield Problem(entries, f"{rule.label} needs `{key}`. {about}")
     if "anyOf" in schema:
         choices = [key for each in schema["anyOf"] for key in each.get("required", ())]
         if choices and not any(key in values for key in choices):
@@ -248,14 +253,13 @@ def _missing_companions(entries: Entries, values: dict[str, Any], schema: Schema
 
 def _misplaced_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Iterator[tuple[str, Problem]]:
     """Keys that belong to another mode, fill or layout than the chosen one."""
-    dependent: Schema = rule.schema.get("dependentSchemas", {})
     for key in values:
-        for selector, wanted in dependent[key].get("properties", {}).items() if key in dependent else ():
-            owners = wanted.get("anyOf", [wanted])[0].get("enum")
+        if key in rule.restricted_keys:
+            selector, choices = rule.restricted_keys[key]
             chosen = values.get(selector, rule.properties[selector].schema.get("default", FAILED))
-            if owners and chosen is not FAILED and chosen not in owners:
+            if chosen is not FAILED and chosen not in choices:
                 cause = f"`{key}` has no effect with `{selector}: {chosen}`."
-                advice = f"Remove it, or set `{selector}` to {listed(owners)}."
+                advice = f"Remove it, or set `{selector}` to {listed(choices)}."
                 yield key, Problem(entries.keys[key], f"{cause} {advice}")
 
 

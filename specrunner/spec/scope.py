@@ -144,7 +144,7 @@ class Scope:
         self.used.add(name)
         if name not in self.variables:
             self.used.add(UNREADABLE)
-            raise AlreadyReported if UNREADABLE in self.variables else Problem(place, self._unknown(name))
+            raise AlreadyReported if UNREADABLE in self.variables else self._unknown(name, place)
         node = self.variables[name]
         while rest:
             if type(node) is Scalar and (whole := REFERENCE.fullmatch(node.text)):
@@ -187,12 +187,14 @@ class Scope:
         if depth > MAX_NESTING:
             raise Problem(node, VARIABLES_TOO_DEEP)
 
-    def _unknown(self, name: str) -> str:
+    def _unknown(self, name: str, place: Node) -> Problem:
         if name in ("device", "dtype"):
-            return f"`${name}` cannot be used here, since this key is read before the {name} is chosen."
+            message = f"`${name}` cannot be used here, since this key is read before the {name} is chosen."
+            return Problem(place, message)
         known = [f"${each}" for each in self.variables if each != _NAMED_VALUES]
         advice = f"{suggestion(f'${name}', known, 'Here you can use')} " if known else ""
-        return (
+        message = (
             f"{quoted(f'${name}')} is not defined. {advice}"
             "Variables come from `vars`, `matrix` and `cases`, and a dollar sign is written `$$`."
         )
+        return Problem(place, message, in_any_row=True)

@@ -234,7 +234,7 @@ def read_formula(node: Node, scope: Scope, rule: Rule) -> Formula:
         code = f"({code}\n)" if "\n" in code else code
         return Formula(text, code, variables, free_names(code).difference(variables))
     except BadExpression as cause:
-        raise Problem(node, expressions.cannot_be_worked_out(node, cause)) from None
+        raise cause.problem(node) from None
 
 
 def _bind(

@@ -29,7 +29,7 @@ def test_only_the_cases_concerned_are_errors():
     [
         ("parallel: {mode: bmuf, block_steps: 4}", "no block is ever finished"),
         ("parallel: {mode: pool, world_size: [2, 4]}", "`world_size` has no effect"),
-        ("parallel: {mode: pool}\ntrain: {steps: 2}", "a pool does not train"),
+        ("parallel: {mode: pool}\ntrain: {steps: 2}", "`mode: pool` does not train"),
         ("parallel: {mode: ddp, fault: {rank: 0, action: hang, seconds: 1}}", "`seconds` has no effect"),
         ("checks: [{runs: {backward: false, every_parameter: true}}]", "`every_parameter` has no effect"),
         ("checks: [{matches: {compile: false}}]", "compare nothing"),

@@ -69,7 +69,7 @@ def test_a_test_needs_only_a_name_and_an_op():
                 sync_batchnorm=True,
                 transform=Name("lib.f"),
                 barrier_timeout=2,
-                fault=Fault(1, 1, "delay", 1),
+                fault=Fault(1, "delay", 1, step=1),
             ),
         ),
         (

@@ -6,12 +6,12 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from specrunner.core import checks as manifests
+from specrunner.core.checks import BUILT_IN
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.values import Name
+from specrunner.core.modes import MODES, ONE_PROCESS_MODES
 from specrunner.spec import key_help
-from specrunner.spec.schema import definition, spec_schema
-from tests.spec.samples import ACCEPTANCE, EXAMPLES, REPOSITORY, message, mistakes, one_test, settings
+from specrunner.spec.schema import definition, schema_text, spec_schema, written_modes
+from tests.spec.samples import ACCEPTANCE, EXAMPLES, REPOSITORY, mistakes
 
 VALIDATOR = Draft202012Validator(spec_schema())
 
@@ -43,18 +43,16 @@ def test_jsonschema_refuses_what_we_refuse(title):
     assert not VALIDATOR.is_valid(yaml.safe_load(mistake.spec))
 
 
-def test_each_check_is_described_alike_with_and_without_settings():
-    bare = {each["const"]: each["description"] for each in definition("check")["else"]["anyOf"][:-1]}
-    assert bare == {
-        name: each["description"] for name, each in definition("checkSettings")["properties"].items()
-    }
-    assert set(bare) == {manifest.name for manifest in manifests.BUILT_IN.values()}
+def test_the_schema_and_the_definitions_list_the_same_checks_and_modes():
+    assert set(definition("checkSettings")["properties"]) == set(BUILT_IN)
+    assert set(written_modes()) == MODES.keys() - ONE_PROCESS_MODES
 
 
 def test_the_reference_is_current():
     generator = runpy.run_path(str(REPOSITORY / "docs" / "make_reference.py"))
     written = generator["PAGE"].read_text(encoding="utf-8")
     assert written == generator["page"](), "run `python docs/make_reference.py`"
+    assert schema_text() == generator["schema"](), "run `python docs/make_reference.py`"
 
 
 @pytest.mark.parametrize(
@@ -73,20 +71,3 @@ def test_help_on_a_key(key, words):
 def test_help_on_a_misspelt_key():
     with pytest.raises(UsageError, match="Did you mean `timeout`"):
         key_help("timout")
-
-
-def test_a_check_from_another_package_is_read_by_its_own_schema(monkeypatch):
-    properties = {
-        "against": {"$ref": "#/$defs/op"},
-        "count": {"description": "How many.", "type": "integer", "multipleOf": 2},
-    }
-    schema = {"properties": properties, "additionalProperties": False}
-    known = {"mine": manifests.Manifest("mine", "lib.mine", settings_schema=schema)}
-    monkeypatch.setattr(manifests, "manifests", lambda: known)
-    assert settings("mine: {against: abs, count: 2 * $n}", "vars: {n: 2}") == {
-        "against": Name("abs"),
-        "count": 4,
-    }
-    assert "not a multiple of 2" in message(one_test("checks: {mine: {count: 3}}"))
-    assert "Did you mean `count`" in message(one_test("checks: {mine: {cuont: 2}}"))
-    assert "How many." in key_help("mine.count")
