@@ -104,7 +104,7 @@ class _Finder:
         return found
 
     def _read_mentions(self, file: Path, folders: tuple[str, ...]) -> set[Path]:
-        if file.suffix not in SOURCE_SUFFIXES or file.suffix == ".so":
+        if file.suffix not in SOURCE_SUFFIXES or file.suffix == ".so" or not os.path.isfile(file):  # noqa: PTH113
             return set()
         try:
             with file.open(errors="replace") as stream:

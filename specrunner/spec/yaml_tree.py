@@ -7,6 +7,7 @@ silently, and crash or fill the memory on deep nesting and on aliases of aliases
 from __future__ import annotations
 
 import re
+import stat
 import sys
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ _HARMLESS_TAGS = {
     *_TEXT_TAGS,
     *(_STANDARD_TAG + kind for kind in ("int", "float", "bool", "null", "seq", "map")),
 }
+_FROM_THE_SHELL = re.compile(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+")
 _REST_OF_LINE = 10_000
 _MOST_SYNTAX_PROBLEMS = 20
 _LONGEST_REREAD = 200_000
@@ -46,6 +48,9 @@ _TOO_MANY = "This file is over the limit of 5 million values, counting each alia
 def read_documents(file: Path, source: Source, problems: list[Problem]) -> list[Node]:
     """As `parse_documents`, from a file."""
     try:
+        # A named pipe or a device could block for ever. What the shell pipes in is meant to be read.
+        if not stat.S_ISREG(file.stat().st_mode) and not _FROM_THE_SHELL.fullmatch(str(file)):
+            raise Problem(Node(source), "This is not a regular file, but a folder, pipe, socket or device.")
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
