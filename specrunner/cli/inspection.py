@@ -36,6 +36,8 @@ def validate(targets: flags.Targets = None) -> None:
     problems = [diagnostic for file in plan.invalid for diagnostic in file.diagnostics]
     problems += dict.fromkeys(case.problem for case in plan.cases() if case.problem)
     print_diagnostics(problems, sys.stdout)
+    for warning in plan.warnings:
+        print(f"Warning: {printable(warning)}")
     if problems:
         files = len({problem.path for problem in problems})
         print(f"{counted(len(problems), 'problem')} in {counted(files, 'file')}.")

@@ -56,6 +56,8 @@ class Case:
     known_failure: str | None = None
     problem: Diagnostic | None = None
     """A mistake that leaves the file valid, such as an unused input. Unless skipped, the case is an error."""
+    known_message: str | None = None
+    """Words that a failure must hold to be the known one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +107,8 @@ class Plan:
     """The run's seed, which is already part of each setup's."""
     shard: Shard | None = None
     warnings: tuple[str, ...] = ()
+    included: tuple[str, ...] = ()
+    """The text of each other file that was read to make the cases, such as a file of `vars`."""
 
     def cases(self) -> Iterator[Case]:
         """The cases of all jobs."""

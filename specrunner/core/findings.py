@@ -12,6 +12,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
+STACK_HEADING = "Raised at (innermost call last):"
+"""Opens the paragraph of a verdict's details that quotes the op's source code."""
+
 
 class Finding:
     """The base of all findings. A subclass is a frozen dataclass."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from specrunner.core.cases import Case, Job
+from specrunner.core.findings import STACK_HEADING
 from specrunner.core.modes import MODES
 from specrunner.core.results import KNOWN_FAILURE, Result, Status, Verdict
 from specrunner.core.setups import Setup
@@ -107,7 +108,7 @@ class ResultCollector:
 
     def add(self, setup: Setup, case: Case, verdict: Verdict, attempt: Attempt) -> bool:
         """Reports the case, unless it is to be tried again, which is when this returns false."""
-        verdict = _apply_known_failure(verdict, case.known_failure)
+        verdict = _apply_known_failure(verdict, case)
         earlier = self._earlier.pop(case.info.order, [])
         if verdict.status.is_bad and verdict.kind not in _NOT_RETRIED and len(earlier) < setup.retries:
             self._earlier[case.info.order] = [*earlier, verdict]
@@ -141,10 +142,19 @@ class ResultCollector:
         self._report(Result(case.info, Verdict(Status.SKIPPED, reason)))
 
 
-def _apply_known_failure(verdict: Verdict, reason: str | None) -> Verdict:
-    if reason is None:
+def _holds(verdict: Verdict, words: str) -> bool:
+    # The stack is left out: a word in a file's or a function's name says nothing about what went wrong.
+    report = [verdict.headline, *(each for each in verdict.details if not each.startswith(STACK_HEADING))]
+    return " ".join(words.casefold().split()) in " ".join(" ".join(report).casefold().split())
+
+
+def _apply_known_failure(verdict: Verdict, case: Case) -> Verdict:
+    if (reason := case.known_failure) is None:
         return verdict
     if verdict.status is Status.FAILED:
+        if case.known_message and not _holds(verdict, case.known_message):
+            why = f'This is not the known failure ({reason}), whose report holds "{case.known_message}".'
+            return dataclasses.replace(verdict, details=(*verdict.details, why))
         return dataclasses.replace(
             verdict,
             status=Status.SKIPPED,

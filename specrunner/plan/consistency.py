@@ -6,7 +6,7 @@ nothing uses.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -160,6 +160,8 @@ class Usage:
     def __init__(self) -> None:
         self._used: set[tuple[Any, ...]] = set()
         self._unused: dict[WrittenTest, dict[tuple[Any, ...], Problem]] = {}
+        self._inherits_train: dict[WrittenTest, bool] = {}
+        """For each test that takes `train` from `defaults`, whether one of its checks looks at training."""
 
     def suspects(self, test: WrittenTest) -> bool:
         """Whether `test` may turn out to have `problems`."""
@@ -171,6 +173,19 @@ class Usage:
             for test, unused in self._unused.items()
             if (problems := [problem for thing, problem in unused.items() if thing not in self._used])
         }
+
+    def warnings(self, selected: Container[str]) -> Iterator[str]:
+        """Names those of the `selected` tests that have no use for a default `train`, which others use."""
+        idle: dict[Node, list[str]] = {}
+        for test, trains in self._inherits_train.items():
+            if not trains and test.name in selected and self._thing(test, "train", "") in self._used:
+                idle.setdefault(test.place("train"), []).append(quoted(test.name))
+        for place, names in idle.items():
+            tests = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+            yield (
+                f"{place.source.path}:{place.line + 1}: `train` has no effect on {tests}, where every check "
+                "looks at the untrained op. Add a check such as `loss_decreases`, or `train: null`."
+            )
 
     def certain_despite(self, mistakes: list[Problem]) -> list[Problem]:
         """Those of a test's own things, where no mistake in that test can have hidden a use."""
@@ -194,6 +209,8 @@ class Usage:
     def note_setup(self, test: WrittenTest, setup: Setup, checks: tuple[PlannedCheck, ...]) -> None:
         can_train = setup.mode in TRAINING_MODES
         trains = can_train and any(each.check.manifest.judges_training for each in checks)
+        if setup.train and "train" not in test.own:
+            self._inherits_train[test] = trains or self._inherits_train.get(test, False)
         if setup.train and self._is_new_and_unused(test, "train", "", trains):
             advice = (
                 "no check here looks at training" if can_train else f"`mode: {setup.mode}` does not train"

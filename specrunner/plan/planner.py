@@ -52,10 +52,14 @@ def make_plan(
     jobs: list[Job] = []
     invalid, sources, titles = [], {}, {}
     every_case: list[CaseInfo] = []
+    warnings: list[str] = []
+    included: list[str] = []
     for target in find_targets(targets):
         with _without_garbage_collection():
             spec = read_spec(target.file, target.shown_path)
-            expanded = _FileExpansion(spec, options, len(every_case)).jobs()
+            expansion = _FileExpansion(spec, options, len(every_case))
+            expanded = expansion.jobs()
+        included += (source.text for source in spec.included)
         sources[target.shown_path] = spec.source.text
         if spec.title:
             titles[target.shown_path] = spec.title
@@ -63,9 +67,13 @@ def make_plan(
             invalid.append(_invalid(spec))
         else:
             every_case += (case.info for job in expanded for case in job.cases)
-            jobs += selected(expanded, target, conditions)
-    warnings = tuple(unmatched_filters(selection, every_case)) if every_case and not invalid else ()
-    return Plan(tuple(jobs), tuple(invalid), sources, titles, seed, warnings=warnings)
+            jobs += (kept := list(selected(expanded, target, conditions)))
+            warnings += expansion.usage.warnings({job.cases[0].info.test for job in kept})
+    if every_case and not invalid:
+        warnings += unmatched_filters(selection, every_case)
+    return Plan(
+        tuple(jobs), tuple(invalid), sources, titles, seed, warnings=tuple(warnings), included=tuple(included)
+    )
 
 
 def _invalid(spec: SpecFile) -> InvalidFile:
@@ -236,6 +244,7 @@ class _TestExpansion:
             setup = replace(setup, train=None)
 
         skip, known_failure = _reason(fields.get("skip")), _reason(fields.get("known_failure"))
+        known_message = fields["known_failure"].get("message") if known_failure else None
         cases = []
         for each in checks:
             info = CaseInfo(
@@ -253,7 +262,7 @@ class _TestExpansion:
                 fields.get("tags", ()),
                 self.description,
             )
-            case = Case(info, each.check, skip, known_failure)
+            case = Case(info, each.check, skip, known_failure, known_message=known_message)
             if (case_errors or each.case_errors) and not case.skip:
                 self.file.note_case_errors([*case_errors, *each.case_errors])
                 case = _with_errors(case, [*case_errors, *each.case_errors])

@@ -199,4 +199,5 @@ def _fingerprint(plan: Plan, owners: Sequence[int]) -> str:
     # By lines, since a checkout may change line endings.
     sources = {path: text.splitlines() for path, text in plan.sources.items()}
     ids = [[case.info.id for case in job.cases] for job in plan.jobs]
-    return hashlib.sha256(json.dumps([sources, ids, owners]).encode()).hexdigest()[:16]
+    included = [text.splitlines() for text in plan.included]
+    return hashlib.sha256(json.dumps([sources, ids, owners, *included]).encode()).hexdigest()[:16]

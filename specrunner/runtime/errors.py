@@ -16,7 +16,7 @@ from types import FrameType
 
 import torch
 
-from specrunner.core.findings import Raised
+from specrunner.core.findings import STACK_HEADING, Raised
 from specrunner.core.results import (
     INTERNAL_ERROR,
     OUT_OF_MEMORY,
@@ -132,7 +132,7 @@ def stack(error: BaseException) -> tuple[str, ...]:
     if not (frames := own_frames(error)):
         return _rest_of_message(error)
     lines = "".join(traceback.StackSummary.from_list(frames).format()).rstrip()
-    return (*_rest_of_message(error), f"Raised at (innermost call last):\n{lines}")
+    return (*_rest_of_message(error), f"{STACK_HEADING}\n{lines}")
 
 
 def _rest_of_message(error: BaseException) -> tuple[str, ...]:

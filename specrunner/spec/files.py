@@ -58,6 +58,8 @@ class SpecFile:
     title: str = ""
     tests: list[WrittenTest] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    included: list[Source] = field(default_factory=list)
+    """Every other file that shapes its cases. Shards must agree on these."""
 
 
 def read_spec(file: Path, shown_path: str) -> SpecFile:
@@ -170,9 +172,10 @@ class _SpecReader:
 
     def constants_file(self, place: Node, path: str) -> Node:
         file = Path(self.spec.folder, path)
-        if not os.path.isfile(file):  # noqa: PTH113
+        if not os.path.exists(file):  # noqa: PTH110
             raise Problem(place, f"There is no file {quoted(path)}. {_FROM_THE_SPEC}{_near(file)}")
         source = Source(Path(os.path.normpath(Path(self.spec.source.path).parent / path)).as_posix())
+        self.spec.included.append(source)
         documents = read_documents(file, source, self.spec.problems)
         if len(documents) != 1:
             raise Problem(place, f"{quoted(path)} must hold one mapping of names to values.")

@@ -126,6 +126,8 @@ def _facts(name: str, schema: Schema, parent: Schema) -> Iterator[str]:
         yield f"Needs at least one of {listed(needed)}."
     if restriction := restricted_keys(parent).get(name):
         yield f"Only where `{restriction[0]}` is {listed(restriction[1])}."
+    if limit := next((each["maximum"] for each in schema.get("anyOf", [schema]) if "maximum" in each), None):
+        yield f"At most {limit:,}."
     if "default" in schema:
         yield f"Default: `{json.dumps(schema['default']).replace(chr(34), '')}`."
 

@@ -279,6 +279,7 @@ _READERS: dict[str, Reader] = {
     "fill": values.read_fill,
     "formula": values.read_formula,
     "inputs": values.read_named_values,
+    "knownFailure": read_mark,
     "mark": read_mark,
     "mode": read_mode,
     "namedValues": values.read_named_values,

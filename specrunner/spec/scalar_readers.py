@@ -91,7 +91,10 @@ def whole(number: Any, node: Node, rule: Rule) -> int:
 def _within_limits(number: int | float, node: Node, rule: Rule) -> int | float:
     for keyword, (holds, phrase) in _LIMITS.items():
         if keyword in rule.schema and not holds(number, limit := rule.schema[keyword]):
-            raise Problem(node, f"{rule.label} must be {phrase} {limit}, not {quoted(str(number))}.")
+            # A count stops where specrunner does, and a share or a version where its meaning does.
+            is_count = keyword == "maximum" and limit > 1
+            wanted = f"within the limit of {limit:,}" if is_count else f"{phrase} {limit}"
+            raise Problem(node, f"{rule.label} must be {wanted}, not {quoted(str(number))}.")
     return number
 
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from specrunner.core.cases import Selection
 from specrunner.core.checks import BUILT_IN
 from tests.spec.samples import cases, message, one_test, plan_of, valid_plan
+from tests.support import cli, write
 
 LEAST_SETTINGS = {
     "expect": "{min: 0}",
@@ -82,3 +84,24 @@ def test_the_checks_of_every_mode(mode):
 def test_a_plain_test_takes_just_the_checks_that_need_no_training(manifest):
     plan = plan_of(one_test(f"checks: [{{{manifest.name}: {LEAST_SETTINGS.get(manifest.name, '{}')}}}]"))
     assert bool(plan.jobs) == ("single" in manifest.modes)
+
+
+TRAINED_BY_DEFAULT = """
+defaults: {op: {nn.Linear: [2, 2]}, inputs: {x: {shape: 2}}, train: {steps: 2}}
+tests:
+  - {name: trains, checks: [gradcheck, loss_decreases]}
+  - {name: in one row, cases: [{check: gradcheck}, {check: runs}], checks: $check}
+  - {name: cancels it, train: null}
+  - {name: untrained}
+  - {name: pooled, parallel: {mode: pool}}
+"""
+
+
+def test_a_default_train_that_a_test_has_no_use_for_is_a_warning(tmp_path):
+    plan = valid_plan(TRAINED_BY_DEFAULT)
+    (warning,) = plan.warnings
+    assert "spec.yaml:2: `train` has no effect on `untrained`, `pooled`, where" in warning
+    assert not any(case.problem for case in plan.cases())
+    assert not valid_plan(TRAINED_BY_DEFAULT, selection=Selection(keywords=("trains",))).warnings
+    done = cli(write(tmp_path, {"a.yaml": TRAINED_BY_DEFAULT}), "validate", "a.yaml")
+    assert (done.returncode, done.stdout.count("`train` has no effect")) == (0, 1)

@@ -3,10 +3,13 @@
 `benchmarks/validate_speed.py` times the refusals.
 """
 
+import os
+
 import pytest
 
 from specrunner.plan import make_plan, rows
 from tests.spec.samples import message, one_test, option, variants
+from tests.support import cli
 
 
 def nested(levels, inner="1"):
@@ -107,3 +110,39 @@ def test_a_sample_of_a_huge_matrix_is_within_the_limit():
 )
 def test_arithmetic_that_would_not_end(value, cause):
     assert cause in message(one_test(f"options:\n  a: {value}", "vars: {n: 1}"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "limit"),
+    [
+        ("repeat: @", 1_000_000),
+        ("retries: @", 1000),
+        ("settings: {threads: @}", 1024),
+        ("parallel: {mode: pool, samples: @}", 1_000_000),
+        ("parallel: {mode: pool, workers_per_device: @}", 1024),
+        ("parallel: {mode: ddp, world_size: @}", 1024),
+        ("parallel: {mode: data_parallel, world_size: [2, 1 * @]}", 1024),
+        ("parallel: {mode: bmuf, block_steps: @}", 1_000_000),
+        ("train: {steps: @}\nchecks: runs", 1_000_000),
+        ("train: {accumulate: @}\nchecks: runs", 1_000_000),
+    ],
+)
+def test_a_count_beyond_its_limit(keys, limit):
+    assert variants(keys.replace("@", str(limit)))
+    assert f"limit of {limit:,}" in message(one_test(keys.replace("@", "$n"), f"vars: {{n: {limit + 1}}}"))
+
+
+@pytest.mark.parametrize(
+    "make", [os.mkfifo, lambda path: path.symlink_to(os.devnull)], ids=["pipe", "device"]
+)
+def test_what_is_no_regular_file_is_refused_unread(tmp_path, make):
+    make(tmp_path / "x.yaml")
+    (tmp_path / "y.yaml").write_text(one_test("seed: 1", "vars: x.yaml"))
+    (tmp_path / "z.yaml").write_text(one_test("seed: 1"))
+    for target, problems in (("x.yaml", 1), ("y.yaml", 1), (".", 2)):
+        done = cli(tmp_path, "validate", target, timeout=60)
+        assert (done.returncode, done.stdout.count("x.yaml:1:1: This is not a regular file")) == (2, problems)
+
+
+def test_a_spec_may_be_piped_in(tmp_path):
+    assert cli(tmp_path, "validate", "/dev/stdin", stdin=one_test("seed: 1")).returncode == 0
