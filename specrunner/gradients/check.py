@@ -30,7 +30,7 @@ from specrunner.gradients.interface import (
 )
 from specrunner.gradients.kinks import smooth_piece
 from specrunner.gradients.large_jacobian import check_large_jacobian
-from specrunner.gradients.linearization import Linearization, differentiate
+from specrunner.gradients.linearization import Linearization, differentiate, entry_scale
 from specrunner.gradients.outcomes import (
     SMALL_ERRORS,
     Agreement,
@@ -48,6 +48,10 @@ from specrunner.runtime.tensors import is_inexact
 _NOT_TWICE = (
     "A backward can only be differentiated if it is not `once_differentiable`, and works from the inputs and "
     "outputs given to `save_for_backward`."
+)
+_ALL_ZERO = (
+    "The Jacobian is all zero at these inputs, so a backward that returns only zeros would pass too. "
+    "If the op has a slope elsewhere, choose inputs there."
 )
 
 
@@ -102,6 +106,7 @@ class _GradientCheck:
         self.notes: list[str] = []
         self.strided: Strided | None = None
         self.unreached: tuple[str, ...] = ()
+        self.largest_entry = 0.0
 
     def run(self) -> GradientResult:
         point = self.linearize()
@@ -112,6 +117,8 @@ class _GradientCheck:
         function = self.function
         if not function.n:
             return outcomes.NO_VARIABLES
+        if function.pinned.size == function.n:
+            return outcomes.NO_FINITE_INPUTS
         leaves = function.leaves_at(function.x)
         outputs = function.call(leaves)
         floating = {name: y for name, y in outputs.items() if is_inexact(y.dtype) and y.numel()}
@@ -148,6 +155,7 @@ class _GradientCheck:
         u = point.draw_u()
         gradient = point.vjp(u)
         self.unreached = tuple(block.name for block in function.variables if block in point.unreached)
+        self.largest_entry = entry_scale(gradient, point.m)
         contract = contracts.check_scaling if settings.linear else contracts.check_repeatable
         if failure := contracts.check_finite(point, gradient) or contract(point, tolerance, u, gradient):
             return failure
@@ -191,7 +199,13 @@ class _GradientCheck:
                 f"An error below {agreement.floor:.2g} could go unseen, which is above "
                 f"atol ({self.tolerance.atol:.2g}), because of {agreement.cause}."
             )
-        return GradientResult("passed", f"{self._all_gradients} is right.", floor=float(agreement.floor))
+        # What rounding leaves of a zero, as in the sum of a softmax, is below the floor.
+        all_zero = not self.largest_entry or self.largest_entry <= agreement.floor <= self.tolerance.atol
+        # The second derivative of a linear op is zero, and there is nothing odd about that.
+        if all_zero and not self.function.second_order:
+            self.notes.append(_ALL_ZERO)
+        headline = f"{self._all_gradients} is right."
+        return GradientResult("passed", headline, floor=float(agreement.floor), all_zero=bool(all_zero))
 
     @property
     def _all_gradients(self) -> str:

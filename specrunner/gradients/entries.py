@@ -180,8 +180,12 @@ def compare_entries(
     def is_among_nearby_slopes(i: int, signs: tuple[int, ...]) -> bool:
         if differences.is_noisy or not np.isfinite(claimed[i]):
             return False
-        nearby = NearbySlopes(differences, int(rows[i]), column, float(slopes.step[i]) or 1.0)
-        near = allowed[i] + tolerance.rtol * abs(claimed[i])
+        step, near = float(slopes.step[i]) or 1.0, allowed[i]
+        if np.isinf(floor[i]):
+            # The slope across a jump is huge, and a tolerance taken from it would allow anything.
+            step, near = 1.0, tolerance.atol + tolerance.nondet_tol
+        nearby = NearbySlopes(differences, int(rows[i]), column, step)
+        near += tolerance.rtol * abs(claimed[i])
         return nearby.is_sharp() and all(nearby.reaches(claimed[i] - sign * near, sign) for sign in signs)
 
     suspects = np.flatnonzero(wrong)

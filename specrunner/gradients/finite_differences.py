@@ -14,6 +14,7 @@ from specrunner.gradients.linearization import Evaluate, Linearization
 _COARSE, _FINE, _FINEST = 1e-4, 2e-6, 2e-10
 # The values are taken some way off, so that a kink at the point itself is not among them.
 _SAMPLE_STEPS = range(20, 27)
+_LEAST_STEP = 1e-13
 _SINGLE = torch.finfo(torch.float32).eps
 
 
@@ -169,7 +170,9 @@ class Extrapolation:
             for field in ("value", "error", "spread", "step"):
                 np.copyto(getattr(best, field), getattr(estimate, field), where=better)
             if step <= at_least_to and self._is_settled(best, idle, step):
-                return best
+                if step > _LEAST_STEP:
+                    return best
+                break  # At so small a step, rounding seems to explain any error, even that of a jump.
         # An output that still moves when the step has vanished has no slope.
         increment = (np.abs(estimate.value) + estimate.spread) * step
         jumps = increment > np.maximum(100 * self.noise + 1e-9, best.error * best.step / 1e3)
@@ -311,7 +314,7 @@ class FiniteDifferences:
 
         def steps() -> Iterator[float]:
             step = top
-            while step > 1e-13:
+            while step > _LEAST_STEP:
                 yield step
                 step /= ratio
             # Only a tiny coordinate can be moved by less, and it may need to be: log at 1e-20.

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from specrunner.gradients.coordinates import Vector, finite, one_hot, peak, typical
+from specrunner.gradients.coordinates import Mask, Vector, finite, one_hot, peak, typical
 from specrunner.gradients.entries import compare_entries
 from specrunner.gradients.finite_differences import FiniteDifferences
 from specrunner.gradients.interface import EntryTolerance
 from specrunner.gradients.linearization import Linearization
-from specrunner.gradients.outcomes import Agreement, Outcome, hidden_by_noise
+from specrunner.gradients.outcomes import ONLY_JUMPS, Agreement, Outcome, hidden_by_noise
 
 
 def is_small(point: Linearization) -> bool:
@@ -46,13 +46,21 @@ def check_full_jacobian(point: Linearization, tolerance: EntryTolerance, step: f
             if comparison.wrong_entry:
                 return comparison.wrong_entry
             floor[rows, column] = comparison.floor
-    size = np.abs(analytic)
+    size, jumps = np.abs(analytic), np.isinf(floor)
+    # The zeros between inputs and outputs that have nothing to do with each other are no evidence.
+    if not size.any() and jumps.any() and _nothing_is_clear_of(jumps):
+        return ONLY_JUMPS
     visible = floor <= np.maximum(tolerance.atol, np.maximum(size, typical(analytic)) / 2)
     for output in point.function.outputs:
         seen, matters = visible[output.span], size[output.span] > 0
         if output.size and (seen[matters] if matters.any() else seen).mean() < 0.5:
             return hidden_by_noise(differences, output)
     return Agreement(peak(floor))
+
+
+def _nothing_is_clear_of(jumps: Mask) -> bool:
+    """Says whether every output, or else every input, meets a jump."""
+    return bool(jumps.any(axis=1).all() or jumps.any(axis=0).all())
 
 
 def _central(point: Linearization, column: int, step: float) -> Vector:

@@ -143,6 +143,8 @@ class GradientResult:
     """What the reader should know even about a pass."""
     floor: float | None = None
     """After a pass: the size above which an error in any one entry of the Jacobian would have shown."""
+    all_zero: bool = False
+    """After a pass: no entry of the Jacobian can be told from zero, so the pass says little."""
     calls: Calls = field(default_factory=Calls)
     pattern: Pattern | None = None
     factor: float | None = None
@@ -158,6 +160,7 @@ class GradientResult:
         return {
             "verdict": self.verdict,
             "floor": _strict(self.floor),
+            "all_zero": self.all_zero,
             "calls": {"forward": self.calls.forward, "backward": self.calls.backward},
             "pattern": self.pattern,
             "factor": _strict(self.factor),

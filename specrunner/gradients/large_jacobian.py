@@ -16,6 +16,7 @@ from specrunner.gradients.interface import EntryTolerance
 from specrunner.gradients.kinks import check_on_kinks, points_beside, smooth_piece
 from specrunner.gradients.linearization import Linearization, entry_scale, jvps_from_backward
 from specrunner.gradients.outcomes import (
+    ONLY_JUMPS,
     SMALL_ERRORS,
     Agreement,
     NoVerdict,
@@ -252,6 +253,8 @@ class WeightedProjections:
         if floor > tolerance.atol and (residuals := self._row_residuals()) is not None:
             by_rows = floor_factor(len(self.probes)) * peak(residuals) + peak(self.error)
             floor = min(floor, by_rows / float(self.differences.units.min()))
+        if floor == np.inf and not point.vjp(point.draw_u()).any():
+            return ONLY_JUMPS
         if self.residual > self.noise:
             return Agreement(floor, SMALL_ERRORS)
         return Agreement(floor)

@@ -69,6 +69,17 @@ NO_OUTPUTS = NoVerdict(
     "The op returns no floating-point values, so it has no gradient to check.",
     ("Integer, boolean and empty outputs have none.",),
 )
+NO_FINITE_INPUTS = NoVerdict(
+    "Every input that needs a gradient is NaN or infinite, so no entry of the gradient can be checked.",
+    ("Give the op some finite values.",),
+)
+ONLY_JUMPS = NoVerdict(
+    "No entry of the gradient could be checked, since the op jumps at these inputs.",
+    (
+        "The backward gives only zeros, and a jump has no slope to compare them with.",
+        "Move the inputs off the jumps, for example with `fill: normal`.",
+    ),
+)
 
 
 def outside_domain(point: Linearization, rows: np.ndarray, value: str) -> NoVerdict:

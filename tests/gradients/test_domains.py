@@ -87,6 +87,31 @@ def test_nothing_to_check(check):
     check.has_no_verdict(torch.neg, torch.arange(3), says="No input or parameter needs a gradient")
     check.has_no_verdict(torch.sin, normal(0), says="No input or parameter needs a gradient")
     check.has_no_verdict(torch.argmax, normal(3), says="no floating-point values")
+    check.has_no_verdict(torch.nansum, values(torch.nan, torch.nan), says="NaN or infinite")
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+@pytest.mark.parametrize("size", [1, 3, 40, 2000])
+def test_a_dropped_gradient_does_not_pass_where_every_input_is_on_a_jump(check, size, dtype):
+    def dropped(x):
+        return x * 0 + x.detach() + x.detach().sign()
+
+    x = torch.zeros(size, dtype=dtype)
+    assert check(dropped, x).verdict != "passed"
+    assert check(lambda x: dropped(x).sum(), x).verdict != "passed"
+    assert check(lambda x, _: dropped(x), x, normal(2)).verdict != "passed"
+
+
+@pytest.mark.parametrize("size", [4, 2000])
+def test_a_jacobian_of_zeros_passes_with_a_note(check, size):
+    for op in (torch.round, lambda x: x * 0, lambda x: (x - 9).relu(), lambda x: x.softmax(0).sum()):
+        result = check.passes(op, normal(size))
+        assert "all zero" in result.notes[0]
+        assert result.to_json()["all_zero"] is True
+    for op in (torch.relu, lambda x: x * 1e-12, lambda x: x[0] * 1):
+        result = check.passes(op, normal(size).abs())
+        assert not result.all_zero
+        assert not result.notes
 
 
 @pytest.mark.parametrize("size", [4, 2000])

@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd.gradcheck import GradcheckError
+from torch.utils import _pytree as pytree
 
 from specrunner import gradcheck, gradgradcheck
 from tests.gradients.harness import custom, normal, skewed
@@ -73,6 +74,30 @@ def test_tensors_inside_a_dataclass():
         gradcheck(reads, (x, Pair(x, y), 2))
     assert gradcheck(returns, (x, 1))
     with pytest.raises(GradcheckError, match=r"d output\[1\]\.second"):
+        gradcheck(returns, (x, 2))
+
+
+class Box:
+    def __init__(self, content):
+        self.content = content
+
+
+pytree.register_pytree_node(Box, lambda box: ([box.content], None), lambda parts, _: Box(*parts))
+
+
+def test_tensors_inside_a_registered_class():
+    def reads(x, box, factor):
+        return x * skewed(box.content, factor)
+
+    def returns(x, factor):
+        return x.sin(), Box(skewed(x, factor))
+
+    x, y = variable(3), variable(3)
+    assert gradcheck(reads, (x, Box(y), 1))
+    with pytest.raises(GradcheckError, match=r"`inputs\[1\]\[0\]` is off"):
+        gradcheck(reads, (x, Box(y), 2))
+    assert gradcheck(returns, (x, 1))
+    with pytest.raises(GradcheckError, match=r"d output\[1\]\[0\]"):
         gradcheck(returns, (x, 2))
 
 

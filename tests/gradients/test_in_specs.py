@@ -44,3 +44,5 @@ def test_the_figures_reach_the_results(outcome):
     assert figures["worst"][0]["variable_index"] == [65536]
     assert figures["error_map"]["cells"][-1][-1] == 1
     assert 0 < outcome.verdict("passed: wrt the right input").data["gradient"]["floor"] < 1e-5
+    assert outcome.verdict("passed: wrt the right input").data["gradient"]["all_zero"] is False
+    assert outcome.verdict("passed: a Jacobian of zeros").data["gradient"]["all_zero"] is True

@@ -1,5 +1,7 @@
 """Ops for verdicts.yaml. Where one takes a `factor`, its gradient is off by that much."""
 
+from dataclasses import dataclass
+
 import torch
 from torch.utils import _pytree as pytree
 
@@ -33,3 +35,16 @@ def unboxed(x, box, factor):
 
 def box_of_ones(size):
     return Box(torch.ones(size, dtype=torch.float64, requires_grad=True))
+
+
+@dataclass
+class Record:
+    content: torch.Tensor
+
+
+def recorded(x, factor):
+    return x.sin(), Record(Scaled.apply(x, factor))
+
+
+def record_of_ones(size):
+    return Record(box_of_ones(size).content)

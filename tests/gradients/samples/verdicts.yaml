@@ -76,3 +76,22 @@ tests:
     inputs:
       x: {shape: [3]}
       box: {gradient_samples.box_of_ones: [3]}
+
+  - {<<: *right, name: "passed: a dataclass", op: "gradient_samples.recorded(x, 1)"}
+  - <<: *right
+    name: "failed: inside a dataclass that the op returns"
+    description: factor of 2; output[1].content
+    op: gradient_samples.recorded(x, 2)
+  - name: "failed: inside a dataclass that the op takes"
+    description: "`box.content` is off by a constant factor of 2"
+    op: gradient_samples.unboxed(x, box, 2)
+    inputs:
+      x: {shape: [3]}
+      box: {gradient_samples.record_of_ones: [3]}
+
+  - {<<: *right, name: "passed: a Jacobian of zeros", description: all zero, op: torch.round}
+  - name: "error: only jumps"
+    description: No entry of the gradient could be checked
+    op: x * 0 + x.detach() + x.detach().sign()
+    inputs:
+      x: {shape: [3], fill: zeros}
