@@ -34,8 +34,6 @@ PREDEFINED: dict[str, Any] = {
 
 SET_BY_IMPORTS: dict[str, str] = {}
 """Environment variables that modules set as they loaded. A module loads once, so these outlast a case."""
-AFTER_IMPORT: list[Callable[[], None]] = []
-"""Called when a module that a spec names has loaded."""
 
 
 def resolve(dotted: str, values: Iterable[str] = ()) -> Any:
@@ -89,8 +87,6 @@ def _import(module: str) -> ModuleType | None:
                 raise
         finally:
             SET_BY_IMPORTS.update(os.environ.items() - before.items())
-            for listener in AFTER_IMPORT:
-                listener()
     return None
 
 

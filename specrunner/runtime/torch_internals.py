@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -190,6 +191,76 @@ def open_contexts() -> tuple[object, ...]:
         torch._C._len_torch_function_stack(),
         sum(len(getattr(module_hooks, name, ())) for name in hooks),
     )
+
+
+_PRECISIONS = [
+    ("generic", "all"),
+    *((backend, op) for backend in ("cuda", "mkldnn") for op in ("all", "matmul", "conv", "rnn")),
+]
+_SWITCHES = (
+    "cublas_allow_fp16_accumulation",
+    "cpu_allow_fp16_reduced_precision_reduction",
+    "cudnn_enabled",
+    "cudnn_deterministic",
+    "cudnn_depthwise_kernel",
+    "deterministic_fill_uninitialized_memory",
+    "linalg_preferred_backend",
+    "math_sdp_allow_fp16_bf16_reduction",
+    "mkldnn_enabled",
+    "mkldnn_deterministic",
+    "nnpack_enabled",
+    "onednn_allow_tf32",
+    "qengine",
+    "sdp_priority_order",
+)
+
+
+def backend_switches() -> dict[str, tuple[Callable[[], Any], Callable[[Any], object]]]:
+    """How to read and write each switch of precision, kernels and attention that this torch has.
+
+    An `fp32_precision` comes before those that inherit from it. The public properties leave some of these
+    out, and take ten times as long to read.
+    """
+    native = vars(torch._C)
+    switches: dict[str, tuple[Any, Any]] = {
+        f"fp32_precision_{backend}_{op}": (
+            functools.partial(native["_get_fp32_precision_getter"], backend, op),
+            functools.partial(native["_set_fp32_precision_setter"], backend, op),
+        )
+        for backend, op in _PRECISIONS
+    }
+    for name in _SWITCHES:
+        switches[name] = native.get(f"_get_{name}"), native.get(f"_set_{name}")
+    for kernel in ("flash", "mem_efficient", "math", "cudnn", "overrideable"):
+        switches[f"{kernel}_sdp"] = native[f"_get_{kernel}_sdp_enabled"], native[f"_set_sdp_use_{kernel}"]
+    for dtype in ("fp16", "bf16"):
+        name = f"allow_{dtype}_reduced_precision_reduction"
+        write = functools.partial(setattr, torch.backends.cuda.matmul, name)
+        switches[name] = native[f"_get_cublas_{name}"], write
+    return {name: accessors for name, accessors in switches.items() if all(accessors)}
+
+
+_PRIVATE_BUT_PATCHABLE = ("torch._C", "torch._C._nn", "torch._tensor", "torch._VF")
+_NEVER_PATCHED = ("torch.ops", "torch.classes")
+
+
+def is_patchable(module: str) -> bool:
+    """Whether this is a module of torch through which ops reach its functions and classes."""
+    is_public = module.partition(".")[0] == "torch" and "._" not in module
+    return (is_public and not module.startswith(_NEVER_PATCHED)) or module in _PRIVATE_BUT_PATCHABLE
+
+
+def is_rebound_by_torch(owner: object, name: str, old: object, new: object) -> bool:
+    """Whether torch itself makes this replacement while it is used, with no change in what an op computes."""
+    if owner is torch and name == "Storage":
+        return True  # It follows the default dtype.
+    if not inspect.isfunction(new):
+        return False
+    if owner is nn.Module and new.__module__ == "torch._dynamo.mutation_guard":
+        return True
+    # The compiler keeps itself out of some functions, and each optimizer adds hooks to its own `step`.
+    is_harmless = "_torchdynamo_disable" in vars(new) or (name == "step" and "hooked" in vars(new))
+    return is_harmless and inspect.unwrap(new) is inspect.unwrap(old)  # type: ignore[arg-type]
 
 
 # The compiler. It takes seconds to import, so each function imports what it needs.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import bdb
 import contextlib
+import dataclasses
 import os
 import signal
 import sys
@@ -18,6 +19,7 @@ import torch
 
 from specrunner.core.cases import Job
 from specrunner.core.results import Verdict
+from specrunner.core.wording import joined_with
 from specrunner.execute.interface import STOP_SIGNALS, EngineOptions
 from specrunner.execute.scheduler import matching_devices
 from specrunner.execute.tasks import (
@@ -29,6 +31,7 @@ from specrunner.execute.tasks import (
     replicas_of,
     tasks_of,
 )
+from specrunner.execute.worker.leftovers import Leftovers
 from specrunner.execute.worker.start import use_device
 from specrunner.execute.worker.state import ProcessState
 from specrunner.execute.worker.tasks import perform, trials_of
@@ -41,7 +44,7 @@ async def run_in_process(
 ) -> list[Job]:
     """Runs the jobs, except pools, rank groups and those with `env`, which it returns."""
     left = []
-    state = ProcessState()
+    state, leftovers = ProcessState(), Leftovers()
     importer = _Importer()
     for job in jobs:
         if job.setup.env or is_rank_group(job.setup) or is_pool(job.setup):
@@ -54,7 +57,7 @@ async def run_in_process(
         for first in tasks_of(job):
             task: Task | None = first
             while task:
-                task = _attempt(task, devices, state, collector, options)
+                task = _attempt(task, devices, state, leftovers, collector, options)
                 # Twice: a stop is scheduled in one turn of the loop, and takes effect in the next.
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
@@ -66,17 +69,23 @@ def _attempt(
     task: Task,
     devices: tuple[str, ...],
     state: ProcessState,
+    leftovers: Leftovers,
     collector: ResultCollector,
     options: EngineOptions,
 ) -> Task | None:
     trials = trials_of(task, tuple(map(torch.device, devices)), options.update_snapshots)
     started = time.time()
     with _interruptible(), state.for_case(task.setup.settings):
-        verdicts = perform(task, trials)
+        leftovers.accept()
+        with leftovers.watching():
+            verdicts = perform(task, trials)
         attempt = Attempt(started, time.time() - started, tuple(dict.fromkeys(devices)), (os.getpid(),))
         for trial, verdict in zip(trials, verdicts, strict=True):
             if options.pdb and verdict.status.is_bad and trial.case.known_failure is None:
                 stop_at_failure(trial, verdict)
+    if leftovers.found:
+        note = f"It left {joined_with('and', leftovers.found[:5])}, which stays for the later cases."
+        verdicts = [dataclasses.replace(verdict, notes=(*verdict.notes, note)) for verdict in verdicts]
     return collector.add_task(task, verdicts, attempt)
 
 

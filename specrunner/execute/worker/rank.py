@@ -24,6 +24,7 @@ from specrunner.execute.ranks.messages import (
     RankAssignment,
     RankFailed,
 )
+from specrunner.execute.worker.patches import PATCHES
 from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import apply_settings, use_threads
 from specrunner.runtime.errors import BuildError, OpRaised, op_code
@@ -50,6 +51,7 @@ def preload() -> None:
     for manifest in BUILT_IN.values():
         if manifest.judges_training:
             importlib.import_module(manifest.module)
+    PATCHES.accept()
 
 
 def serve_rank(channel: Channel) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import faulthandler
 import importlib
@@ -63,8 +64,10 @@ def end_output() -> None:
     _C_LIBRARY.fflush(None)
     for (standard, pipe), stream in zip(_pipes.items(), (sys.stdout, sys.stderr), strict=True):
         os.dup2(pipe, standard)
-        if stream and not stream.closed:
-            stream.flush()
+        # The op may have closed the stream, or detached its buffer.
+        with contextlib.suppress(ValueError):
+            if stream:
+                stream.flush()
         os.write(pipe, END_OF_CASE)
 
 

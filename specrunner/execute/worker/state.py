@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
-import signal
 import sys
-import threading
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,18 +16,16 @@ import torch
 import torch.distributed as dist
 
 from specrunner.core.setups import TorchSettings
-from specrunner.runtime.names import AFTER_IMPORT, SET_BY_IMPORTS
+from specrunner.runtime.names import SET_BY_IMPORTS
 from specrunner.runtime.tensors import dtype_named
-from specrunner.runtime.torch_internals import autograd_uses_threads, open_contexts
+from specrunner.runtime.torch_internals import autograd_uses_threads, backend_switches, open_contexts
 
 _SPEC_SETTINGS = ("default_dtype", "threads", "deterministic", "cudnn_benchmark", "tf32")
 _NO_SETTINGS = TorchSettings()
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGALRM)
-_PATCHABLE = (vars(torch), vars(torch.nn), vars(torch.nn.functional), vars(torch.Tensor))
-# The compiler wraps the first when it loads, and the second follows the default dtype.
-_REBOUND_BY_TORCH = [list(vars(torch)).index(name) for name in ("manual_seed", "Storage")]
-# Their threads wait for work, and a new worker for each case would load a compiler or a model each time.
-_OWNERS_OF_IDLE_THREADS = ("torch.", "tqdm.", "concurrent.", "multiprocessing.")
+_STREAMS = ("stdin", "stdout", "stderr")
+_MOST_REPLACED_STREAMS = 20
+_replaced_streams: list[object] = []
+"""Kept alive, since a wrapper that is collected closes the stream that it wraps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,22 +58,27 @@ _SETTINGS = {
         lambda: (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32), _write_tf32
     ),
     "matmul_precision": _Setting(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-    "cudnn": _attribute(torch.backends.cudnn, "enabled"),
-    "cudnn_deterministic": _attribute(torch.backends.cudnn, "deterministic"),
-    "mkldnn": _attribute(torch.backends.mkldnn, "enabled"),
-    "flash_attention": _Setting(torch.backends.cuda.flash_sdp_enabled, torch.backends.cuda.enable_flash_sdp),
-    "math_attention": _Setting(torch.backends.cuda.math_sdp_enabled, torch.backends.cuda.enable_math_sdp),
-    "efficient_attention": _Setting(
-        torch.backends.cuda.mem_efficient_sdp_enabled, torch.backends.cuda.enable_mem_efficient_sdp
+    # After the two above, since writing one of those also sets some of these.
+    **{name: _Setting(*accessors) for name, accessors in backend_switches().items()},
+    "attention_fast_path": _Setting(
+        torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled
+    ),
+    "only_warn_if_not_deterministic": _Setting(
+        torch.is_deterministic_algorithms_warn_only_enabled,
+        lambda on: torch.use_deterministic_algorithms(
+            torch.are_deterministic_algorithms_enabled(), warn_only=on
+        ),
     ),
     "grad": _Setting(torch.is_grad_enabled, torch.set_grad_enabled),
     "anomaly": _Setting(torch.is_anomaly_enabled, torch.set_anomaly_enabled),
-    "cpu_autocast": _Setting(
-        lambda: torch.is_autocast_enabled("cpu"), lambda on: torch.set_autocast_enabled("cpu", on)
-    ),
-    "cuda_autocast": _Setting(
-        lambda: torch.is_autocast_enabled("cuda"), lambda on: torch.set_autocast_enabled("cuda", on)
-    ),
+    **{
+        f"{device}_{name}": _Setting(partial(read, device), partial(write, device))
+        for device in ("cpu", "cuda")
+        for name, read, write in (
+            ("autocast", torch.is_autocast_enabled, torch.set_autocast_enabled),
+            ("autocast_dtype", torch.get_autocast_dtype, torch.set_autocast_dtype),
+        )
+    },
     "default_device": _Setting(torch.get_default_device, lambda _: torch.set_default_device(None)),
     "flush_denormal": _Setting(lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
     "numpy_errors": _Setting(np.geterr, lambda settings: np.seterr(**settings)),
@@ -97,7 +99,7 @@ class ProcessState:
         self._clean = _read_all()
         self._environment = dict(os.environ)
         self._undecoded = _undecoded_environment()
-        self._traces = Traces()
+        self._streams = {name: (getattr(sys, name), _text_format(getattr(sys, name))) for name in _STREAMS}
         self.disturbed = False
         """Whether the last case changed a setting. One that does may well have changed what we cannot see."""
 
@@ -108,18 +110,31 @@ class ProcessState:
         if settings != _NO_SETTINGS:
             apply_settings(settings)
             expected = _read_all()
-        AFTER_IMPORT.append(self._traces.accept)
         try:
             yield
         finally:
-            AFTER_IMPORT.pop()
+            self._restore_streams()
             found = _read_all()
-            self.disturbed = found != expected or self._traces.any_left()
+            self.disturbed = found != expected or len(_replaced_streams) > _MOST_REPLACED_STREAMS
             if found != self._clean:
                 for name, setting in _SETTINGS.items():
-                    if setting.write and found[name] != self._clean[name]:
-                        setting.write(self._clean[name])
+                    # Read again, since one write can change several settings.
+                    clean = self._clean[name]
+                    if setting.write and clean is not None and _read(setting) != clean:
+                        setting.write(clean)
+                self.disturbed |= _read_all() != self._clean
             self._restore_environment()
+
+    def _restore_streams(self) -> None:
+        for name, (stream, text_format) in self._streams.items():
+            if (replacement := getattr(sys, name, None)) is not stream:
+                with contextlib.suppress(Exception):
+                    replacement.flush()  # type: ignore[union-attr]
+                _replaced_streams.append(replacement)
+                setattr(sys, name, stream)
+            if _text_format(stream) != text_format:
+                with contextlib.suppress(ValueError, OSError):
+                    stream.reconfigure(**text_format)
 
     def _restore_environment(self) -> None:
         if _undecoded_environment() != self._undecoded:
@@ -128,6 +143,12 @@ class ProcessState:
                 del os.environ[name]
             os.environ.update(self._environment)
             self._undecoded = _undecoded_environment()
+
+
+def _text_format(stream: object) -> dict[str, Any]:
+    if not isinstance(stream, io.TextIOWrapper):
+        return {}
+    return {"encoding": stream.encoding, "errors": stream.errors, "line_buffering": stream.line_buffering}
 
 
 def _undecoded_environment() -> dict[bytes, bytes]:
@@ -152,53 +173,12 @@ def use_threads(share: int) -> None:
 
 
 def _read_all() -> dict[str, Any]:
-    found = {}
-    for name, setting in _SETTINGS.items():
-        try:
-            found[name] = setting.read()
-        except (RuntimeError, OSError):
-            # The folder was removed, or precision was set in a way that torch's older flags cannot express.
-            found[name] = None
-    return found
+    return {name: _read(setting) for name, setting in _SETTINGS.items()}
 
 
-class Traces:
-    """What a case can leave behind that cannot be undone."""
-
-    def __init__(self) -> None:
-        self.accept()
-
-    def accept(self) -> None:
-        """Takes the process as it is now for clean."""
-        self._settings = _settings()
-        self._members = [list(namespace.values()) for namespace in _PATCHABLE]
-
-    def any_left(self) -> bool:
-        """Whether anything has changed since `accept`."""
-        return _settings() != self._settings or any(map(_is_patched, _PATCHABLE, self._members))
-
-
-def _settings() -> tuple[object, ...]:
-    return (
-        [thread for thread in threading.enumerate() if not _is_idle(thread)],
-        [signal.getsignal(number) for number in _SIGNALS],
-        signal.getitimer(signal.ITIMER_REAL) != (0, 0),
-        [each for each in warnings.filters if each[0] == "error"],
-        sys.path[:1],
-        sys.getrecursionlimit(),
-        sys.gettrace(),
-    )
-
-
-def _is_idle(thread: threading.Thread) -> bool:
-    code = vars(thread).get("_target") or type(thread)
-    return str(getattr(code, "__module__", "")).startswith(_OWNERS_OF_IDLE_THREADS)
-
-
-def _is_patched(namespace: Any, before: list[object]) -> bool:
-    """Names that were added since, as by the import of a submodule, stand last and do not count."""
-    now = list(namespace.values())
-    del now[len(before) :]
-    for index in _REBOUND_BY_TORCH if namespace is vars(torch) else ():
-        now[index] = before[index]
-    return now != before
+def _read(setting: _Setting) -> Any:
+    try:
+        return setting.read()
+    except (RuntimeError, OSError, ValueError):
+        # The folder is gone, a stream is detached, or the older flags cannot express the precision.
+        return None

@@ -17,6 +17,8 @@ from specrunner.core.modes import ONE_PROCESS_MODES
 from specrunner.core.results import OUT_OF_MEMORY, Status, Verdict, failed
 from specrunner.execute.process.messages import Channel, Ready
 from specrunner.execute.tasks import Batch, Done, Task
+from specrunner.execute.worker.leftovers import Leftovers
+from specrunner.execute.worker.patches import PATCHES
 from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import ProcessState, use_threads
 from specrunner.runtime.errors import describe
@@ -31,11 +33,12 @@ def preload() -> None:
     for manifest in BUILT_IN.values():
         if manifest.modes >= ONE_PROCESS_MODES:
             importlib.import_module(manifest.module)
+    PATCHES.accept()
 
 
 def serve(channel: Channel) -> None:
     """Runs batches until the main process hangs up or kills this worker."""
-    pid = os.getpid()
+    pid, leftovers = os.getpid(), Leftovers()
     while True:
         batch: Batch = channel.receive()
         channel.send(Ready())
@@ -45,14 +48,15 @@ def serve(channel: Channel) -> None:
         deadline = time.monotonic() + _BATCH_SECONDS
         for task in batch.tasks:
             started, clock = time.time(), time.monotonic()
-            with state.for_case(task.setup.settings):
+            with state.for_case(task.setup.settings), leftovers.watching():
                 verdicts = perform(task, trials_of(task, devices, batch.update_snapshots))
             if os.getpid() != pid:
                 # The op forked, and its child ran on into our code.
                 os._exit(0)
             verdicts, device_is_broken = _finish_on_devices(verdicts, devices)
             end_output()
-            retiring = state.disturbed or device_is_broken or any(v.kind == OUT_OF_MEMORY for v in verdicts)
+            spoilt = state.disturbed or bool(leftovers.found) or device_is_broken
+            retiring = spoilt or any(v.kind == OUT_OF_MEMORY for v in verdicts)
             now = time.monotonic()
             last = retiring or task is batch.tasks[-1] or now > deadline
             channel.send(Done(tuple(verdicts), started, now - clock, last, retiring))
