@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from typing import Any, TypeAlias
 
@@ -72,6 +72,7 @@ class Verdict:
     - `gradient`: the gradient check's result, whose `error_map` is null or
       `{variable, output, row_label, column_label, cells}`, with `cells` as rows of numbers from 0 to 1
     - `distances`: for each rank, its distance from the single run at each step (null where not finite)
+    - `draw`: under `repeat`, the draw that did not pass, from 1
     """
     notes: tuple[str, ...] = ()
     """What the reader should see even beside a pass, such as `emulated on a CPU`."""
@@ -226,6 +227,14 @@ def verdict_of(finding: Finding, *advice: str, **fields: Any) -> Verdict:
     if type(finding).__module__.startswith(__package__):
         fields["finding"] = finding
     return Verdict(status, finding.headline(), (*finding.details(), *advice), **fields)
+
+
+def on_draw(verdict: Verdict, draw: int, repeat: int) -> Verdict:
+    """Adds to a bad verdict which of the draws of `repeat` it is for, counting from 1."""
+    if not verdict.status.is_bad or repeat == 1:
+        return verdict
+    details = (*verdict.details, f"On draw {draw} of {repeat}.")
+    return replace(verdict, details=details, data={**verdict.data, "draw": draw})
 
 
 def passed(headline: str = "", *details: str, **fields: Any) -> Verdict:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from specrunner.core.results import Status, Verdict
+from specrunner.core.results import Status, Verdict, on_draw
 
 BARRIER_TIMEOUT = "BarrierTimeout"
 
@@ -49,9 +48,7 @@ class Draws:
             if verdict is None:
                 continue
             self._next[case] += 1
-            if verdict.status.is_bad and self._repeat > 1:
-                which = f"On draw {self._next[case]} of {self._repeat}."
-                verdict = dataclasses.replace(verdict, details=(*verdict.details, which))
+            verdict = on_draw(verdict, self._next[case], self._repeat)
             if verdict.status is not Status.PASSED or self._next[case] == self._repeat:
                 self._verdicts[case] = verdict
                 del self._next[case]

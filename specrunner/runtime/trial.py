@@ -13,7 +13,7 @@ import torch
 
 from specrunner.core.cases import Case
 from specrunner.core.checks import Check
-from specrunner.core.results import Status, Verdict
+from specrunner.core.results import Status, Verdict, on_draw
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import Bounds
 from specrunner.runtime.errors import from_exception
@@ -78,7 +78,4 @@ def run_check(trial: Trial, check: Callable[[Trial], Verdict] | None = None) -> 
             verdict = from_exception(error)
         if verdict.status is not Status.PASSED:
             break
-    if verdict.status.is_bad and repeat > 1:
-        which = f"On draw {trial.draw - first + 1} of {repeat}."
-        return dataclasses.replace(verdict, details=(*verdict.details, which))
-    return verdict
+    return on_draw(verdict, trial.draw - first + 1, repeat)
