@@ -15,9 +15,8 @@ import time
 from pathlib import Path
 
 import specrunner
-from specrunner.authoring import files
-from specrunner.authoring.drafts import Draft
-from specrunner.authoring.new import Request
+from specrunner.authoring import project
+from specrunner.authoring.new import Draft, Request
 from specrunner.execute.worker_calls import worker_caller
 
 
@@ -34,12 +33,12 @@ def score(label: str, ops: list[str], folder: Path) -> None:
         for op in ops:
             request, started = Request.of(op, folder / f"{op}.yaml"), time.monotonic()
             try:
-                drafts[request.output] = draft = runner.run(request.errand({}))
+                drafts[request.output] = draft = runner.run(request.worker_call({}))
             except specrunner.UsageError as error:
                 problems[op] = f"refused: {error}"
                 continue
             seconds.append(time.monotonic() - started)
-            files.create(request.output, request.text(draft))
+            project.create(request.output, request.text(draft))
     finished = specrunner.run(*drafts, jobs=1)
     for file in finished.invalid:
         draft = drafts[Path(file.path).absolute()]

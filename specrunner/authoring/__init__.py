@@ -1,1 +1,1 @@
-"""What `new`, `init`, `explain` and `export` do. Only `worker/` and `standalone/` import torch."""
+"""What `new`, `init`, `explain` and `export` do. Only `worker/` imports torch."""

@@ -1,29 +1,129 @@
-"""Writing the first spec for an op."""
+"""`new`: the request for an op's first spec, what the worker found out, and the spec that says it."""
 
 from __future__ import annotations
 
 import keyword
 import re
 import tempfile
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from specrunner.authoring import files
-from specrunner.authoring.drafts import Draft, spec_text
+from specrunner.authoring import project
+from specrunner.authoring.spelling import spelled, text
 from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import Verdict
 from specrunner.core.setups import Setup
 from specrunner.core.values import Name, Value
 from specrunner.execute.worker_calls import WorkerCall
 from specrunner.loading import DEFAULT_TARGET, load
+from specrunner.report.text import one_line, shorten
 from specrunner.spec.values import DOTTED
 from specrunner.spec.wording import quoted
 
+BLANK = "$FILL_IN"
+"""No variable has this name, so the spec is invalid, at each of these places, until they are filled in."""
+
 CALL_SECONDS = 10.0
+"""How long one call of the op may take."""
+
+Group = Literal["constructor", "inputs", "options"]
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """One value in the spec."""
+
+    name: str
+    group: Group
+    value: Value
+    comment: str = ""
+    missing: bool = False
+    """No value was found, and `value` is the one that got furthest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """What the search found out about an op: all that its spec is written from."""
+
+    op: str
+    arguments: tuple[Argument, ...]
+    dtype: str = "float64"
+    is_factory: bool = False
+    no_gradient: str = ""
+    """Why the op has no gradient to check, if it has none."""
+    expected: Mapping[str, Value] = field(default_factory=dict)
+    """The settings of an `expect` that the output met."""
+    problem: str = ""
+    """Why no call worked, if none did."""
+    verdict: Verdict | None = None
+    """Of the gradient check."""
+    source_file: str = ""
+    crashes: tuple[str, ...] = ()
+    """A sentence for each call on the way that crashed or hung."""
+
+
+def _spec_text(draft: Draft, header: Sequence[str], paths: Sequence[str]) -> str:
+    lines = [*header]
+    if draft.problem:
+        lines += _comment(f"TODO: No call of {draft.op} worked. Put a value in place of each {BLANK}.")
+        lines += _comment(f"The call that got furthest: {draft.problem}")
+    else:
+        lines += (line for crash in draft.crashes for line in _comment(f"Beware: {crash}"))
+    lines += _comment("`specrunner explain KEY` describes any key, such as `fill`, `checks` or `matrix`.")
+    if paths:
+        lines.append(f"paths: {spelled(list(paths))}  # where the op is imported from, seen from this file")
+    claim = "gives finite results" if draft.no_gradient else "has the right gradient"
+    lines += "tests:", f"  - name: {draft.op} {claim}"
+    lines += (f"    {line}" for line in _test_lines(draft))
+    return "\n".join(lines) + "\n"
+
+
+def _test_lines(draft: Draft) -> Iterator[str]:
+    if constructor := list(_entries(draft, "constructor")):
+        yield from ("op:", f"  {draft.op}:  # built with these arguments")
+        yield from (f"    {line}" for line in constructor)
+    elif draft.problem and not any(argument.missing for argument in draft.arguments):
+        yield f"op: {BLANK}  # TODO: {draft.op}, once it can be called"
+    else:
+        yield f"op: {{{draft.op}: []}}" if draft.is_factory else f"op: {draft.op}"
+    if draft.dtype != "float64":
+        yield f"dtype: {draft.dtype}  # the op raises in float64"
+    for group, meaning in (("inputs", "passed in this order"), ("options", "passed by name")):
+        if entries := list(_entries(draft, group)):
+            yield f"{group}:  # {meaning}"
+            yield from (f"  {line}" for line in entries)
+    yield "checks:"
+    if draft.no_gradient:
+        yield f"  # There is no gradient to check: {one_line(draft.no_gradient)}."
+        yield "  - runs: {backward: false}"
+    else:
+        yield "  - gradcheck  # the backward agrees with finite differences"
+    if draft.expected:
+        yield "  - expect:  # what the op gave when this was written; add `equals` to check its numbers"
+        for key, value in draft.expected.items():
+            yield f"      {key}: {value if key == 'of' else spelled(value)}"
+
+
+def _entries(draft: Draft, group: str) -> Iterator[str]:
+    for argument in draft.arguments:
+        if argument.group == group:
+            value, comment = spelled(argument.value), argument.comment
+            if argument.missing:
+                value, comment = BLANK, f"TODO: {comment or 'a value'} (tried {value})"
+            yield f"{text(argument.name)}: {value}" + (f"  # {one_line(comment)}" if comment else "")
+
+
+def _comment(words: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(one_line(shorten(words, 400)), 100)]
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """The op to write a spec for, and the file to write it to."""
+
     dotted: str
     output: Path
     source_folder: Path | None = None
@@ -31,7 +131,7 @@ class Request:
 
     @classmethod
     def of(cls, op: str, output: Path | None) -> Request:
-        """`op` is a dotted name, or `FILE.py:NAME`."""
+        """Reads the command line. `op` is a dotted name, or `FILE.py:NAME`."""
         dotted, folder = op.strip(), None
         if in_file := re.fullmatch(r"(.+\.py)::?(.+)", dotted):
             file = Path(in_file[1])
@@ -49,21 +149,24 @@ class Request:
 
     @property
     def folder(self) -> Path:
+        """The spec's folder."""
         return self.output.absolute().parent
 
-    def errand(self, answers: Mapping[str, Value], call_seconds: float = CALL_SECONDS) -> WorkerCall:
+    def worker_call(self, answers: Mapping[str, Value], call_seconds: float = CALL_SECONDS) -> WorkerCall:
+        """The search, for a worker to run. `answers` are values that the author gave."""
         folders = (self.folder, self.source_folder, Path.cwd())
         import_paths = tuple(dict.fromkeys(str(folder) for folder in folders if folder))
         base = Setup(Name(self.dotted), str(self.folder), import_paths, timeout=call_seconds)
         return WorkerCall("specrunner.authoring.worker.drafting:draft", (base, answers), import_paths, {})
 
     def text(self, draft: Draft) -> str:
-        header = [files.editor_line(self.folder)] if files.SCHEMA_FILE.is_file() else []
+        """The spec, as YAML with comments."""
+        header = [project.editor_line(self.folder)] if project.SCHEMA_FILE.is_file() else []
         # With its folder under `paths`, the author's own op is found from any working folder.
         source = Path(draft.source_file)
         home = source.parents[1] if source.name == "__init__.py" else source.parent
         is_own = home in (self.source_folder, Path.cwd()) and home != self.folder
-        return spec_text(draft, header, [files.relative(home, self.folder)] if is_own else [])
+        return _spec_text(draft, header, [project.relative(home, self.folder)] if is_own else [])
 
 
 def with_answers(
@@ -76,7 +179,7 @@ def with_answers(
     answers: dict[str, Value] = {}
     while draft.problem and (more := ask(draft)):
         answers |= more
-        draft = run(request.errand(answers))
+        draft = run(request.worker_call(answers))
     return draft
 
 

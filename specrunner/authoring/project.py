@@ -1,27 +1,29 @@
-"""The files that a project starts with."""
+"""The files that `init` starts a project with, and writing a file without ever overwriting one."""
 
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
 from importlib import metadata, resources
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from specrunner.authoring import files
+from specrunner.core.diagnostics import UsageError
 from specrunner.loading import DEFAULT_TARGET
 from specrunner.spec import schema_text
 
 DISTRIBUTION = "torch-specrunner"
+SCHEMA_FILE = Path("schema", "spec.schema.json")
 EXAMPLE = Path(DEFAULT_TARGET, "example.yaml")
 CI_FILES = {"github": Path(".github", "workflows", "specs.yml"), "gitlab": Path(".gitlab-ci.yml")}
 SOURCE_VARIABLE = "SPECRUNNER_SOURCE"
 
 
 def starting_files(ci: str | None, source: str | None) -> Iterator[tuple[Path, str]]:
-    """`source` is what the CI job hands to pip to install specrunner."""
-    yield EXAMPLE, f"{files.editor_line(EXAMPLE.parent)}\n{_template('example.yaml')}"
-    yield files.SCHEMA_FILE, schema_text()
+    """The path and text of each file. `source` is what the CI job hands to pip to install specrunner."""
+    yield EXAMPLE, f"{editor_line(EXAMPLE.parent)}\n{_template('example.yaml')}"
+    yield SCHEMA_FILE, schema_text()
     if ci:
         quoted = (source or "").replace("'", "''")
         yield CI_FILES[ci], _template(f"{ci}.yml").replace("@SOURCE@", quoted)
@@ -44,3 +46,31 @@ def install_source() -> str | None:
 
 def _template(name: str) -> str:
     return resources.files(__package__).joinpath("templates", name).read_text(encoding="utf-8")
+
+
+def require_absent(path: Path) -> None:
+    """Raises `UsageError` if anything is at `path`."""
+    if os.path.lexists(path):
+        raise UsageError(f"{path} exists, and is never overwritten. Name another file with --output.")
+
+
+def create(path: Path, text: str) -> None:
+    """Writes a new file and its folders, or raises `UsageError`."""
+    require_absent(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+    except OSError as error:
+        cause = "a file stands where its folder would be" if isinstance(error, FileExistsError) else None
+        raise UsageError(f"Cannot write {path}: {cause or error.strerror}.") from error
+
+
+def relative(path: Path | str, folder: Path) -> str:
+    """`path` as seen from `folder`, with forward slashes."""
+    return Path(os.path.relpath(os.path.realpath(path), os.path.realpath(folder))).as_posix()
+
+
+def editor_line(folder: Path) -> str:
+    """The comment that tells an editor where the schema is, for a spec in `folder`."""
+    return f"# yaml-language-server: $schema={relative(SCHEMA_FILE, folder)}"

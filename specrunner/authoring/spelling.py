@@ -1,11 +1,13 @@
-"""Values as an author would write them."""
+"""Values and formulas as an author would write them."""
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from specrunner.core.values import (
     Call,
@@ -14,9 +16,9 @@ from specrunner.core.values import (
     Dict,
     DtypeName,
     Filled,
+    Formula,
     Stored,
     TensorValue,
-    Traits,
     Value,
     Written,
 )
@@ -47,7 +49,7 @@ def spelled(value: Value, *, nested: bool = False) -> str:
 
 
 def text(value: str) -> str:
-    """Bare where YAML and the spec language both leave it as text, and otherwise in quotes."""
+    """A string as YAML: bare where YAML and the spec language both leave it as text, else in quotes."""
     has_meaning = value in words.BOOLEANS or value in words.NULLS or words.number_in(value) is not None
     if re.fullmatch(r"[^\W\d]\w*", value) and not has_meaning:
         return value
@@ -70,7 +72,32 @@ def _tensor_keys(value: TensorValue) -> dict[str, Value]:
             keys = {"file": path, **({"key": key} if key else {})}
         case Computed(formula):
             keys = {"formula": formula.text}
-    for field in dataclasses.fields(Traits):
-        if (trait := getattr(value.traits, field.name)) != field.default:
-            keys[field.name] = False if trait is None else str(trait) if isinstance(trait, str) else trait
+    for name, trait in changed_fields(value.traits).items():
+        keys[name] = False if trait is None else str(trait) if isinstance(trait, str) else trait
     return keys
+
+
+def with_variables(formula: Formula, expression: Callable[[str, Value], ast.expr]) -> str:
+    """A formula's code, with `expression(name, value)` in place of each variable."""
+
+    class Filling(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.expr:
+            if node.id not in formula.variables:
+                return node
+            value = formula.variables[node.id]
+            if isinstance(value, int | float) and value < 0:
+                # As a tree, so that `$n ** 2` gets the brackets that it needs.
+                return ast.UnaryOp(ast.USub(), expression(node.id, -value))
+            return expression(node.id, value)
+
+    return ast.unparse(Filling().visit(ast.parse(formula.code.strip(), mode="eval")))
+
+
+def changed_fields(record: Any) -> dict[str, Any]:
+    """The fields of a dataclass that have no default, or another value than it."""
+    changed = {}
+    for field in dataclasses.fields(record):
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if (value := getattr(record, field.name)) != default:
+            changed[field.name] = value
+    return changed

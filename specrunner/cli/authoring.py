@@ -18,12 +18,14 @@ from specrunner.core.results import ExitCode, Status
 from specrunner.report.text import printable
 
 if TYPE_CHECKING:
-    from specrunner.authoring.drafts import Draft
+    from specrunner.authoring.new import Draft
     from specrunner.core.cases import Plan
     from specrunner.core.values import Value
 
 
 class Ci(StrEnum):
+    """The services for which `init` can write a job."""
+
     GITHUB = "github"
     GITLAB = "gitlab"
 
@@ -39,17 +41,17 @@ def new(
     ] = False,
 ) -> None:
     """Write a spec for a function or a module, with inputs found by trying them on it."""
-    from specrunner.authoring import files
+    from specrunner.authoring import project
     from specrunner.authoring.new import Request, with_answers
     from specrunner.execute.worker_calls import worker_caller
 
     request = Request.of(op, output)
-    files.require_absent(request.output)
+    project.require_absent(request.output)
     with worker_caller() as runner:
-        draft = runner.run(request.errand({}))
+        draft = runner.run(request.worker_call({}))
         if not yes and sys.stdin.isatty() and sys.stderr.isatty():
             draft = with_answers(request, runner.run, draft, _ask)
-    files.create(request.output, text := request.text(draft))
+    project.create(request.output, text := request.text(draft))
     _show(text)
     _say(f"\nWrote {request.output}. {_next_step(draft, shlex.quote(str(request.output)))}")
 
@@ -75,7 +77,7 @@ def _ask(draft: Draft) -> dict[str, Value]:
 
 
 def _next_step(draft: Draft, path: str) -> str:
-    from specrunner.authoring.drafts import BLANK
+    from specrunner.authoring.new import BLANK
 
     if draft.problem:
         return f"It cannot run yet: put a value in place of each {BLANK}.\n  {draft.problem}"
@@ -97,7 +99,7 @@ def init(
     ] = None,
 ) -> None:
     """Start a project in this folder: specs/, an example, and the schema for editors."""
-    from specrunner.authoring import files, project
+    from specrunner.authoring import project
 
     if source and not ci:
         raise UsageError("--source is for the CI job, so ask for one too: --ci github or --ci gitlab.")
@@ -110,7 +112,7 @@ def init(
             if is_job:
                 _show(f"If it lacks the job, add this:\n\n{text}\n")
             continue
-        files.create(path, text)
+        project.create(path, text)
         _show(f"Wrote {path}\n")
         if is_job and not source:
             _show(f"  Set {project.SOURCE_VARIABLE} in it: specrunner's git URL, or the path of its wheel.\n")
@@ -146,21 +148,21 @@ def export(
     ] = None,
     full: Annotated[
         bool,
-        typer.Option("--full", help="Include the check's own source, even where a short script would do."),
+        typer.Option("--full", help="Carry specrunner's source, and judge every case with it."),
     ] = False,
     seed: flags.Seed = 0,
 ) -> None:
-    """Print a script that repeats a case with only torch and numpy, to attach to a bug report."""
-    from specrunner.authoring import files
-    from specrunner.authoring.export import flow
+    """Print a script that repeats a case, in plain torch where it can, to attach to a bug report."""
+    from specrunner.authoring import project
+    from specrunner.authoring.export import export as export_plan
 
     if output:
-        files.require_absent(output)
-    exported = flow.export(_valid_plan(target, seed), full=full)
-    for sentence in exported.left_out:
+        project.require_absent(output)
+    exported = export_plan(_valid_plan(target, seed), full=full)
+    for sentence in exported.remarks:
         _say(sentence)
     if output:
-        files.create(output, exported.script)
+        project.create(output, exported.script)
         _say(f"Wrote {output}. Run it with: python {shlex.quote(str(output))}")
     else:
         # Python reads a script as UTF-8, whatever the terminal's encoding.

@@ -34,7 +34,8 @@ class Loss:
         self.needs_output = formula is None or "output" in formula.names
         self.calls_model = self.needs_output or bool(formula and re.search(r"\bmodel\s*\(", formula.code))
         """False for a formula that reaches it some other way: `model.encode(x)`, `mylib.loss(model)`."""
-        self._targets: dict[tuple[str, int], Tensor] = {}
+        self.targets: dict[tuple[str, int], Tensor] = {}
+        """Those of the default loss, by the name and width of the output."""
 
     def __call__(self, part: Slice, arguments: Arguments, model: Callable[..., Any], output: Any) -> Tensor:
         if not (self._formula and self._function):
@@ -64,10 +65,10 @@ class Loss:
 
     def _target(self, name: str, width: int) -> Tensor:
         """It varies along the last axis only, since nothing says which other one holds the samples."""
-        if (name, width) not in self._targets:
+        if (name, width) not in self.targets:
             random = np.random.RandomState(derived_seed(self._subject.setup.seed, f"<target {name}>", 0))
-            self._targets[name, width] = torch.from_numpy(random.standard_normal(width))
-        return self._targets[name, width]
+            self.targets[name, width] = torch.from_numpy(random.standard_normal(width))
+        return self.targets[name, width]
 
 
 def _ends_with_samples(output: Tensor, part: Slice) -> bool:

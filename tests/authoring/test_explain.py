@@ -6,8 +6,6 @@ import pytest
 
 from specrunner import load
 from specrunner.authoring.explain import explanations
-from specrunner.authoring.explain.tolerances import GRADIENT_TOLERANCE
-from specrunner.core.tolerances import GRADIENT_ATOL, GRADIENT_RTOL
 from tests.support import ROOT, cli, write
 
 SPEC = """
@@ -78,8 +76,28 @@ def test_a_check_that_compares_nothing_shows_no_tolerance(folder: Path) -> None:
     assert "rtol" not in explanation
 
 
-def test_the_gradient_tolerance_shown_is_the_one_in_force() -> None:
-    assert GRADIENT_TOLERANCE == (GRADIENT_RTOL, GRADIENT_ATOL)
+@pytest.mark.parametrize(
+    ("check", "dtype", "rtol", "atol"),
+    [
+        ("ranks_agree", "float32", "4.76837e-07, since ranks do the same sums", "0, since"),
+        ("ranks_agree: {tolerance: {atol: 0.5}}", "float32", "0, since", "0.5, from the check's own"),
+        ("loss_decreases", "float32", "2.38419e-07, since a fall within 2 roundings", "0, since"),
+        ("loss_decreases: {tolerance: {rtol: 1e-9}}", "float32", "2.38419e-07, since", "0, since"),
+        ("loss_decreases: {tolerance: {rtol: 0.5}}", "float32", "0.5, from the check's own", "0, since"),
+        ("same_as_single", "float64", "1e-07, torch's default", "1e-07, from torch's default, but it grows"),
+        ("gradcheck", "float64", "0.001, the gradient check's default", "1e-05, the gradient check's"),
+        ("gradcheck", "bfloat16", "0.03, the gradient check's default", "1e-05, the gradient check's"),
+    ],
+)
+def test_the_bounds_shown_are_those_in_force(
+    tmp_path: Path, check: str, dtype: str, rtol: str, atol: str
+) -> None:
+    parallel = "" if check == "gradcheck" else "parallel: {mode: ddp}, "
+    test = f"name: t, op: trap.Layer, inputs: {{x: {{shape: [4]}}}}, dtype: {dtype}, {parallel}"
+    write(tmp_path, {"a.yaml": f"tests: [{{{test}checks: [{check}]}}]"})
+    (explanation,) = explanations(load(tmp_path / "a.yaml"))
+    assert f" rtol {rtol}" in explanation
+    assert f" atol {atol}" in explanation
 
 
 def test_every_example_can_be_explained() -> None:

@@ -1,10 +1,14 @@
-"""`export`, judged by running its scripts where specrunner cannot be imported."""
+"""`export`, judged by running its scripts. Most run where specrunner cannot be imported."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
+import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +16,12 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.support import cli, environment, run_specs, write
+from tests.support import ROOT, cli, environment, run_specs, write
+
+pytestmark = pytest.mark.slow
 
 OPS = """
+    import dataclasses
     import hashlib
     import os
 
@@ -52,6 +59,19 @@ OPS = """
         if not BUG:
             raise ValueError('say "no"')
         return x * 2
+
+    def unlucky(x):
+        return x / 0 if BUG and x[0, 0] > 1 else x
+
+    def restless(x):
+        return x + BUG * torch.rand(())
+
+    def boxed(x):
+        return Box(x.sin())
+
+    @dataclasses.dataclass
+    class Box:
+        value: torch.Tensor
 
     class Gain(nn.Module):
         def __init__(self):
@@ -103,8 +123,7 @@ SPEC = """
               of: grad.x
               equals: x.cos()
       - {name: failed reference, op: ops.sign, checks: {matches: {op: torch.sin}}}
-      - {name: failed in full, op: ops.sign, dtype: bfloat16}
-      - {name: passed on a kink in full, op: torch.relu, inputs: {x: {shape: [8], fill: edges}}}
+      - {name: failed on a later draw, op: ops.unlucky, checks: runs, repeat: 20}
       - {name: passed operator, op: torch.ops.exported.twice, imports: operators, checks: runs}
       - {name: passed dropout, op: nn.Dropout}
       - {name: passed precision, op: {nn.Linear: [3, 2]}, dtype: float32, checks: {matches: {dtype: float64}}}
@@ -125,20 +144,25 @@ SPEC = """
           derived:
             formula: x.exp() + torch.rand(3)
         checks: runs
-      - name: passed digest in full
+"""
+NOT_PLAIN = """
+      - {name: failed narrow by specrunner, op: ops.sign, dtype: bfloat16}
+      - {name: passed on a kink by specrunner, op: torch.relu, inputs: {x: {shape: [8], fill: edges}}}
+      - {name: failed repeated by specrunner, op: ops.restless, checks: repeatable}
+      - {name: passed boxed by specrunner, op: ops.boxed, checks: runs}
+      - name: passed digest by specrunner
         op: {ops.Digest: [full]}
         settings: {deterministic: true}
         inputs: *awkward
         checks: runs
-      - name: passed large in full
+      - name: passed large by specrunner
         op: torch.neg
         settings: {threads: 1}
         inputs: {x: {shape: [4300000]}}
         checks: {runs: {backward: false}}
 """
 LEFT_OUT = """
-      - {name: repeated, op: torch.sin, checks: repeatable}
-      - {name: sharded, op: {nn.Linear: [3, 1]}, parallel: {mode: fsdp}}
+      - {name: postponed, op: torch.sin, skip: not today}
       - {name: vanishes, op: os._exit, inputs: {status: 0}, checks: runs}
       - {name: elsewhere, op: torch.sin, env: {MODE: other}}
       - {name: misspelt, op: torch.sinn}
@@ -153,8 +177,10 @@ RANKS = """
       - name: in full
         op: [{nn.Linear: [3, 2]}, {nn.BatchNorm1d: [2]}]
         settings: {threads: 1}
+      - {name: sharded, op: {nn.Linear: [3, 1]}, parallel: {mode: fsdp}}
 """
-TESTS = [test["name"].replace("$$", "$") for test in yaml.safe_load(SPEC)["tests"]]
+TESTS = [test["name"].replace("$$", "$") for test in yaml.safe_load(SPEC + NOT_PLAIN)["tests"]]
+PLAIN = [test for test in TESTS if not test.endswith("by specrunner")]
 
 
 @dataclass
@@ -175,14 +201,14 @@ class Ran:
         return start and start + rest
 
 
-def run_script(script: Path, **env: str) -> Ran:
-    """From another folder, and with the packages that only specrunner brings along made to fail."""
-    missing = {f"{name}.py": "raise ImportError" for name in ("specrunner", "psutil", "safetensors", "yaml")}
-    elsewhere = write(script.parent / "elsewhere", missing)
+def run_script(script: Path, *, alone: bool = True, **env: str) -> Ran:
+    """From another folder. If `alone`, specrunner and the packages that it brings along are made to fail."""
+    packages = ("specrunner", "psutil", "safetensors", "yaml", "jsonschema", "rich", "typer", "watchfiles")
+    elsewhere = write(script.parent / "elsewhere", {f"absent/{x}.py": "raise ImportError" for x in packages})
     done = subprocess.run(
         [sys.executable, script],
         cwd=elsewhere,
-        env=environment(PYTHONPATH=str(elsewhere), **env),
+        env=environment(**{"PYTHONPATH": str(elsewhere / "absent")} if alone else {}, **env),
         capture_output=True,
         text=True,
         timeout=600,
@@ -197,7 +223,7 @@ def function_of(script: str, test: str) -> str:
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    files = {"ops.py": OPS, "operators.py": OPERATORS, "a.yaml": SPEC + LEFT_OUT}
+    files = {"ops.py": OPS, "operators.py": OPERATORS, "a.yaml": SPEC + NOT_PLAIN + LEFT_OUT}
     folder = write(tmp_path_factory.mktemp("export"), files)
     np.save(folder / "stored.npy", np.random.RandomState(0).standard_normal(500))
     return folder
@@ -211,13 +237,26 @@ def exported(folder: Path) -> subprocess.CompletedProcess[str]:
     return done
 
 
+@contextlib.contextmanager
+def only_the_ops_in(folder: Path) -> Iterator[None]:
+    moved = {name: (folder / name).rename(folder / f"{name}.away") for name in ("a.yaml", "stored.npy")}
+    try:
+        yield
+    finally:
+        for name, file in moved.items():
+            file.rename(folder / name)
+
+
 @pytest.fixture(scope="module")
 def ran(folder: Path, exported: object) -> Ran:
-    stored = (folder / "stored.npy").rename(folder / "away")
-    try:
-        return run_script(folder / "script.py")
-    finally:
-        stored.rename(folder / "stored.npy")
+    with only_the_ops_in(folder):
+        return run_script(folder / "script.py", alone=False)
+
+
+@pytest.fixture(scope="module")
+def digests(folder: Path) -> list[str]:
+    printed = "".join(result.stdout for result in run_specs(folder, "a.yaml", "-k", "digest").run.results)
+    return re.findall("digest .*", printed)
 
 
 @pytest.mark.parametrize("test", TESTS)
@@ -225,53 +264,94 @@ def test_the_script_gives_the_verdict(ran: Ran, test: str) -> None:
     assert ran.status(test) == test.split()[0], ran.stderr
 
 
+def test_plain_torch_gives_it_without_specrunner(folder: Path, exported: object) -> None:
+    with only_the_ops_in(folder):
+        ran = run_script(folder / "script.py")
+    assert [ran.status(test) for test in PLAIN] == [test.split()[0] for test in PLAIN], ran.stderr
+
+
 @pytest.mark.parametrize("test", [test for test in TESTS if '"' not in test])
-def test_only_what_plain_torch_cannot_judge_carries_the_real_check(
+def test_only_what_plain_torch_cannot_judge_calls_specrunner_and_says_so(
     exported: subprocess.CompletedProcess[str], test: str
 ) -> None:
-    assert ("_checker" in function_of(exported.stdout, test)) is test.endswith("in full")
+    function = function_of(exported.stdout, test)
+    assert (
+        ("run_with_specrunner" in function) is ("so it calls specrunner" in function) is (test not in PLAIN)
+    )
+
+
+def test_a_script_is_short_and_says_what_it_needs(folder: Path) -> None:
+    done = cli(folder, "export", "a.yaml::failed repeated by specrunner")
+    assert done.stdout.count("\n") < 120
+    assert "The script needs specrunner" in done.stdout
+    assert "The script needs specrunner" in done.stderr
+    (folder / "short.py").write_text(done.stdout)
+    without_it = run_script(folder / "short.py")
+    assert without_it.code == 1
+    assert without_it.stderr.splitlines()[-1].startswith("Undecided: ")
 
 
 def test_the_script_passes_once_the_ops_are_mended(folder: Path, ran: Ran) -> None:
-    mended = run_script(folder / "script.py", FIXED="1")
+    mended = run_script(folder / "script.py", alone=False, FIXED="1")
     assert (ran.code, mended.code) == (1, 0), mended.stderr
     assert mended.stdout.count("passed: ") == len(TESTS)
 
 
-def test_inputs_and_weights_are_those_of_run_to_the_bit(folder: Path, ran: Ran) -> None:
-    printed = "".join(result.stdout for result in run_specs(folder, "a.yaml", "-k", "digest").run.results)
-    digests = re.findall("digest .*", printed)
+def test_inputs_and_weights_are_those_of_run_to_the_bit(ran: Ran, digests: list[str]) -> None:
     assert len(digests) == 2
     assert re.findall("^digest .*", ran.stdout, re.MULTILINE) == digests
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "`repeatable` cannot be",
-        "`same_as_single` with `mode: fsdp` cannot be",
-        "has no `sinn`",
-        "exited with status 0",
-        "its `env`",
-    ],
-)
+def test_a_full_script_needs_only_torch_and_numpy(folder: Path, digests: list[str], tmp_path: Path) -> None:
+    plain = SPEC[SPEC.index("      - name: passed digest") :]
+    start = SPEC[: SPEC.index("      - {name: failed tiny")]
+    write(tmp_path, {"ops.py": OPS, "a.yaml": start + plain + NOT_PLAIN})
+    shutil.copy(folder / "stored.npy", tmp_path)
+    assert cli(tmp_path, "export", "a.yaml", "--full", "--output", "script.py").returncode == 0
+    with only_the_ops_in(tmp_path):
+        ran = run_script(tmp_path / "script.py")
+    tests = ["failed sign", "passed digest", *(test for test in TESTS if test not in PLAIN)]
+    assert [ran.status(test) for test in tests] == [test.split()[0] for test in tests], ran.stderr
+    assert "ImportError" not in ran.stderr
+    assert "has the wrong sign" in ran.last
+    assert re.findall("^digest .*", ran.stdout, re.MULTILINE) == digests
+
+
+@pytest.mark.parametrize("words", ["not today", "has no `sinn`", "exited with status 0", "its `env`"])
 def test_what_is_left_out_is_named(exported: subprocess.CompletedProcess[str], words: str) -> None:
     assert words in exported.stderr
 
 
 def test_a_case_that_cannot_be_exported_is_refused(folder: Path) -> None:
-    done = cli(folder, "export", "a.yaml::repeated")
+    done = cli(folder, "export", "a.yaml::postponed")
     assert (done.returncode, done.stdout) == (2, "")
-    assert "`repeatable` cannot be exported" in done.stderr
+    assert "No case can be exported" in done.stderr
 
 
 def test_training_on_ranks(tmp_path: Path) -> None:
-    """The short script repeated the failure, or it would not have been chosen. Mended, it must pass."""
+    """Plain torch repeated the failure, or it would not have been chosen. Mended, it must pass."""
     write(tmp_path, {"ops.py": OPS, "a.yaml": RANKS})
     assert cli(tmp_path, "export", "a.yaml", "--output", "script.py").returncode == 0
     centred = function_of((tmp_path / "script.py").read_text(), "centred")
     assert "this failed" in centred
-    assert "_checker" not in centred
-    ran = run_script(tmp_path / "script.py", FIXED="1")
-    assert (ran.status("centred"), ran.status("in full")) == ("passed", "failed"), ran.stderr
+    assert "specrunner" not in centred
+    ran = run_script(tmp_path / "script.py", alone=False, FIXED="1")
+    assert [ran.status(test) for test in ("centred", "in full", "sharded")] == ["passed", "failed", "passed"]
     assert "single run" in ran.last
+
+    assert cli(tmp_path, "export", "a.yaml::in full", "--full", "--output", "full.py").returncode == 0
+    assert "single run" in run_script(tmp_path / "full.py").last
+
+
+def test_a_check_from_a_plugin(tmp_path: Path) -> None:
+    example = ROOT / "examples" / "batch-independence"
+    entry_point = "[specrunner.checks]\nbatch_independent = batch_independence:MANIFEST"
+    write(tmp_path, {"p-1.dist-info/METADATA": "Name: p", "p-1.dist-info/entry_points.txt": entry_point})
+    shutil.copy(example / "example.yaml", tmp_path / "a.yaml")
+    env = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, tmp_path, example)))}
+    assert cli(tmp_path, "export", "a.yaml", "--output", "script.py", env=env).returncode == 0
+    ran = run_script(tmp_path / "script.py", alone=False, **env)
+    assert ran.status("layer norm treats each sample alone") == "passed", ran.stderr
+    assert ran.status("batch norm does not") == "failed"
+    assert "Error" not in ran.last.removeprefix("\nAssertionError")
+    assert "batch_independent" in cli(tmp_path, "explain", "a.yaml", env=env).stdout

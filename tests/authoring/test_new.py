@@ -13,9 +13,8 @@ from pathlib import Path
 import pytest
 
 from specrunner import Status, UsageError, load
-from specrunner.authoring import files
-from specrunner.authoring.drafts import BLANK, Draft
-from specrunner.authoring.new import Request, value_written
+from specrunner.authoring.new import BLANK, Draft, Request, value_written
+from specrunner.authoring.project import create
 from specrunner.authoring.spelling import spelled
 from specrunner.core.values import Call, Filled, Traits, Value, Written
 from specrunner.execute.worker_calls import WorkerCaller, worker_caller
@@ -189,16 +188,18 @@ def project(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Project]:
         with chdir(folder):
             for op in (*RIGHT, *WRONG, *UNFINISHED, "torch.argmax", "ops.doubled"):
                 request = Request.of(op, Path("specs", f"{op}.yaml"))
-                drafts[op] = runner.run(request.errand({}, call_seconds=120))
-                files.create(request.output, request.text(drafts[op]))
+                drafts[op] = runner.run(request.worker_call({}, call_seconds=120))
+                create(request.output, request.text(drafts[op]))
         yield Project(folder, runner, drafts, run_specs(folder))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", RIGHT)
 def test_a_right_op_passes_a_gradient_check(project: Project, op: str) -> None:
     assert project.statuses(op) == {"gradcheck": Status.PASSED, "expect": Status.PASSED}, project.text(op)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", WRONG)
 def test_a_wrong_gradient_is_not_steered_around(project: Project, op: str) -> None:
     verdict = project.drafts[op].verdict
@@ -207,6 +208,7 @@ def test_a_wrong_gradient_is_not_steered_around(project: Project, op: str) -> No
     assert verdict.status is project.statuses(op)["gradcheck"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", UNFINISHED)
 def test_what_is_left_to_fill_in_makes_the_spec_invalid_at_that_line(project: Project, op: str) -> None:
     (invalid,) = (file for file in project.outcome.run.invalid if file.path == f"specs/{op}.yaml")
@@ -214,16 +216,19 @@ def test_what_is_left_to_fill_in_makes_the_spec_invalid_at_that_line(project: Pr
     assert "\x1b" not in project.text(op)
 
 
+@pytest.mark.slow
 def test_an_op_that_works_in_place_passes(project: Project) -> None:
     assert project.statuses("ops.doubled") == {"gradcheck": Status.PASSED}
 
 
+@pytest.mark.slow
 def test_an_op_without_a_gradient_says_so_and_pins_its_output(project: Project) -> None:
     assert project.statuses("torch.argmax") == {"runs": Status.PASSED, "expect": Status.PASSED}
     assert "There is no gradient to check" in project.text("torch.argmax")
     assert "dtype: int64" in project.text("torch.argmax")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "words"),
     [
@@ -243,12 +248,14 @@ def test_the_spec_says(project: Project, op: str, words: str) -> None:
     assert words in project.text(op)
 
 
+@pytest.mark.slow
 def test_an_op_that_hangs_is_given_up(project: Project) -> None:
     with chdir(project.folder):
-        draft = project.runner.run(Request.of("ops.hangs", None).errand({}, call_seconds=0.3))
+        draft = project.runner.run(Request.of("ops.hangs", None).worker_call({}, call_seconds=0.3))
     assert "did not end within 0.3 s" in draft.problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "words"),
     [
@@ -263,7 +270,7 @@ def test_an_op_that_hangs_is_given_up(project: Project) -> None:
 )
 def test_what_is_no_op_is_refused(project: Project, op: str, words: str) -> None:
     with chdir(project.folder), pytest.raises(UsageError) as raised:
-        project.runner.run(Request.of(op, None).errand({}))
+        project.runner.run(Request.of(op, None).worker_call({}))
     assert words in str(raised.value)
 
 
@@ -274,6 +281,7 @@ def test_an_existing_file_is_kept(tmp_path: Path) -> None:
     assert "never overwritten" in done.stderr
 
 
+@pytest.mark.slow
 def test_without_a_terminal_nothing_is_asked(tmp_path: Path) -> None:
     write(tmp_path, {"src/ops.py": OPS})
     done = cli(tmp_path, "new", "src/ops.py:refuses", stdin="3\n")
@@ -283,6 +291,7 @@ def test_without_a_terminal_nothing_is_asked(tmp_path: Path) -> None:
     assert "Type a value" not in done.stderr
 
 
+@pytest.mark.slow
 def test_on_a_terminal_it_asks_for_what_it_cannot_find(tmp_path: Path) -> None:
     write(
         tmp_path,

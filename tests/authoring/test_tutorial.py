@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import ROOT, environment
 
 STEP = re.compile(
@@ -18,6 +20,7 @@ STEP = re.compile(
 )
 
 
+@pytest.mark.slow
 def test_each_command_prints_what_the_page_shows(tmp_path: Path) -> None:
     env = environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     page, typed = (ROOT / "docs/tutorial.md").read_text(), 0

@@ -13,10 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from specrunner.authoring.drafts import Argument, Group
-from specrunner.authoring.worker.guesses import LEFT_OUT, TensorGuess, value_of
-from specrunner.authoring.worker.parameters import Form, Parameter
-from specrunner.authoring.worker.shapes import COMMON, Shape
+from specrunner.authoring.new import Argument, Group
+from specrunner.authoring.worker.guesses import COMMON_SHAPES, LEFT_OUT, Shape, TensorGuess, value_of
+from specrunner.authoring.worker.parameters import Overload, Parameter
 from specrunner.core.setups import Setup
 from specrunner.core.values import Call, Name, Value
 from specrunner.runtime.backward import random_backward
@@ -24,12 +23,13 @@ from specrunner.runtime.errors import BuildError, OpRaised, describe, own_frames
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, is_inexact, name_of, not_finite
+from specrunner.runtime.torch_internals import version_of
 
 CPU = torch.device("cpu")
 _NO_DERIVATIVE = re.compile(r"derivative for .* is not implemented|is not differentiable with respect to")
 
 
-class Reach(enum.IntEnum):
+class Stage(enum.IntEnum):
     """How far an attempt got. From `NO_VARIABLE` on, it makes a spec."""
 
     UNBOUND = enum.auto()
@@ -45,48 +45,55 @@ class Reach(enum.IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    form: Form = field(repr=False)
+    """One overload, with a guess for each of its parameters."""
+
+    overload: Overload = field(repr=False)
     guesses: tuple[Any, ...]
-    """One for each of the form's parameters."""
-    lead: int | None
+    """One for each of the overload's parameters."""
+    main: int | None
+    """The position of the call's first tensor."""
     dtype: str = "float64"
 
     @property
-    def lead_shape(self) -> Shape:
-        guess = None if self.lead is None else self.guesses[self.lead]
-        return guess.shape_beside(COMMON[0]) if isinstance(guess, TensorGuess) else COMMON[0]
+    def main_shape(self) -> Shape:
+        """The shape of the main tensor, which those of the others follow."""
+        guess = None if self.main is None else self.guesses[self.main]
+        return guess.shape_for(COMMON_SHAPES[0]) if isinstance(guess, TensorGuess) else COMMON_SHAPES[0]
 
     def changed(self, changes: Mapping[int, Any]) -> Candidate:
+        """The candidate with other guesses at these positions."""
         guesses = tuple(changes.get(index, guess) for index, guess in enumerate(self.guesses))
         return dataclasses.replace(self, guesses=guesses)
 
     def tensors(self) -> dict[int, TensorGuess]:
+        """The guesses that are tensors, by position."""
         return {index: guess for index, guess in enumerate(self.guesses) if isinstance(guess, TensorGuess)}
 
     def arguments(self) -> Iterator[tuple[Parameter, Argument]]:
-        """`inputs` run up to the last tensor that can be reached by position, and the rest go by name."""
+        """The arguments to write. `inputs` run up to the last tensor that can be passed by position."""
         last_input = -1
-        for index, (parameter, guess) in enumerate(zip(self.form.parameters, self.guesses, strict=True)):
+        for index, (parameter, guess) in enumerate(zip(self.overload.parameters, self.guesses, strict=True)):
             if not parameter.of_constructor:
                 if guess is LEFT_OUT or not parameter.by_position:
                     break
-                if index == self.lead or isinstance(guess, TensorGuess) or not parameter.by_name:
+                if index == self.main or isinstance(guess, TensorGuess) or not parameter.by_name:
                     last_input = index
-        for index, (parameter, guess) in enumerate(zip(self.form.parameters, self.guesses, strict=True)):
+        for index, (parameter, guess) in enumerate(zip(self.overload.parameters, self.guesses, strict=True)):
             group: Group = "inputs" if index <= last_input else "options"
             group = "constructor" if parameter.of_constructor else group
             if parameter.of_constructor and isinstance(guess, TensorGuess):
                 guess = dataclasses.replace(guess, constant=True)
             if guess is not LEFT_OUT:
-                value = value_of(guess, self.lead_shape, by_name=group != "inputs")
+                value = value_of(guess, self.main_shape, by_name=group != "inputs")
                 yield parameter, Argument(parameter.name, group, value)
 
     def setup(self, base: Setup) -> Setup:
+        """`base` with the candidate's arguments and dtype."""
         groups: dict[str, dict[str, Value]] = {"constructor": {}, "inputs": {}, "options": {}}
         for _, argument in self.arguments():
             groups[argument.group][argument.name] = argument.value
         assert isinstance(base.op, Name)
-        is_built = groups["constructor"] or self.form.is_factory
+        is_built = groups["constructor"] or self.overload.is_factory
         op = Call(base.op.dotted, (), groups["constructor"]) if is_built else base.op
         return dataclasses.replace(
             base, op=op, inputs=groups["inputs"], options=groups["options"], dtype=self.dtype
@@ -95,84 +102,90 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    reach: Reach
+    """What became of one call."""
+
+    stage: Stage
     message: str = ""
     lines: tuple[int, ...] = ()
     """Of each frame of the op's own code, outermost first. A later line means that the call got further."""
     code: str = ""
     """What the op's outermost line says."""
     expected: Mapping[str, Value] = field(default_factory=dict)
-    moved: frozenset[str] = frozenset()
+    nonzero_gradients: frozenset[str] = frozenset()
     """The tensors whose gradient is not all zeros."""
 
     @property
-    def progress(self) -> tuple[Reach, tuple[int, ...]]:
-        return self.reach, self.lines
+    def progress(self) -> tuple[Stage, tuple[int, ...]]:
+        """Greater for a call that got further."""
+        return self.stage, self.lines
 
     @property
     def signature(self) -> object:
+        """Equal for calls that ended in the same way, apart from the numbers in the message."""
         return self.progress, re.sub(r"[\d\W]+", " ", self.message)[:120]
 
 
 def forward(setup: Setup) -> tuple[Outcome, Subject | None]:
-    """The subject is `None` unless its output is fit to be checked."""
+    """Builds and calls the op. The subject is `None` unless the output is fit to be checked."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             subject = Subject(setup, CPU)
             copies = subject.arguments.copies()
-            versions = [tensor._version for tensor in copies.tensors().values()]
+            versions = [version_of(tensor) for tensor in copies.tensors().values()]
             output = subject.forward(copies)
         except (BuildError, OpRaised) as error:
             return _failure(error), None
     entries = {name: as_entries(leaf) for name, leaf in leaves(output, "output")}
     numbers = {name: tensor for name, tensor in entries.items() if tensor is not None and tensor.numel()}
     if not numbers:
-        return Outcome(Reach.OUTPUT, f"It returns {output!r:.60}, which holds no number."), None
+        return Outcome(Stage.OUTPUT, f"It returns {output!r:.60}, which holds no number."), None
     for name, tensor in numbers.items():
         if where := not_finite(name, tensor):
-            return Outcome(Reach.OUTPUT, f"The output is not finite in {where}."), None
+            return Outcome(Stage.OUTPUT, f"The output is not finite in {where}."), None
     name, tensor = next(iter(numbers.items()))
     expected: dict[str, Value] = {} if name == "output" else {"of": name}
     expected["shape"] = list(tensor.shape)
     if isinstance(dict(leaves(output, "output"))[name], Tensor) and not is_inexact(tensor.dtype):
         expected["dtype"] = name_of(tensor.dtype)
-    if subject.variables() and versions != [tensor._version for tensor in copies.tensors().values()]:
+    if subject.variables() and versions != [version_of(tensor) for tensor in copies.tensors().values()]:
         # `expect` hands the op the tensors themselves, which autograd will not let it overwrite.
         expected = {}
     warning = next((str(each.message) for each in caught), "")
-    return Outcome(Reach.WARNED if warning else Reach.GOOD, warning, expected=expected), subject
+    return Outcome(Stage.WARNED if warning else Stage.GOOD, warning, expected=expected), subject
 
 
 def backward(subject: Subject, outcome: Outcome, *, is_torchs: bool) -> Outcome:
-    """Finds what would make the gradient check empty. A broken backward is left for that check to fail."""
+    """Finds a call that has no gradient worth checking. A broken backward is left for the check to fail."""
 
-    def reached(reach: Reach, message: str) -> Outcome:
-        return dataclasses.replace(outcome, reach=reach, message=message)
+    def reached(stage: Stage, message: str) -> Outcome:
+        return dataclasses.replace(outcome, stage=stage, message=message)
 
     floating = [each for each in _entries(subject.output) if each is not None and is_inexact(each.dtype)]
     if not subject.variables():
-        return reached(Reach.NO_VARIABLE, "the op has no floating input or parameter")
+        return reached(Stage.NO_VARIABLE, "the op has no floating input or parameter")
     if not floating:
-        return reached(Reach.NO_GRADIENT, "the op returns whole numbers or booleans")
+        return reached(Stage.NO_GRADIENT, "the op returns whole numbers or booleans")
     if any(_is_same(floating[0], each) for each in subject.arguments.tensors().values()):
-        return reached(Reach.TRIVIAL, "The output is the input.")
+        return reached(Stage.TRIVIAL, "The output is the input.")
     try:
         gradients = random_backward(subject, subject.output)
     except (BuildError, OpRaised) as error:
         message = _failure(error).message
         if "corresponding forward input was not a Variable" in message:
-            return reached(Reach.OUTPUT, message)
+            return reached(Stage.OUTPUT, message)
         declared = is_torchs and _NO_DERIVATIVE.search(message)
-        return reached(Reach.NO_GRADIENT, f"torch has none ({message})") if declared else outcome
+        return reached(Stage.NO_GRADIENT, f"torch has none ({message})") if declared else outcome
     if not gradients:
-        return outcome if _follows_its_inputs(subject, 1e-4) else reached(Reach.NO_GRADIENT, _FLAT)
+        return outcome if _follows_its_inputs(subject, 1e-4) else reached(Stage.NO_GRADIENT, _FLAT)
     dense = {name: as_entries(gradient) for name, gradient in gradients.items()}
-    moved = frozenset(name for name, each in dense.items() if each is not None and bool((each != 0).any()))
+    nonzero_gradients = frozenset(
+        name for name, each in dense.items() if each is not None and bool((each != 0).any())
+    )
     # A gradient of zeros may be the bug, so it is only shunned where the output stands still too.
-    if not moved and not _follows_its_inputs(subject, 1e-7):
-        return reached(Reach.TRIVIAL, "The gradient is all zeros.")
-    return dataclasses.replace(outcome, moved=moved)
+    if not nonzero_gradients and not _follows_its_inputs(subject, 1e-7):
+        return reached(Stage.TRIVIAL, "The gradient is all zeros.")
+    return dataclasses.replace(outcome, nonzero_gradients=nonzero_gradients)
 
 
 _FLAT = "the output is outside the graph, and stays the same when the inputs move a little"
@@ -202,11 +215,11 @@ def _follows_its_inputs(subject: Subject, step: float) -> bool:
 
 def _failure(error: BuildError | OpRaised) -> Outcome:
     if isinstance(error, BuildError):
-        return Outcome(Reach.UNBOUND, error.headline)
+        return Outcome(Stage.UNBOUND, error.headline)
     frames = own_frames(error.error)
     rest = " ".join(str(error.error).strip().partition("\n")[2].split())
     return Outcome(
-        Reach.CONSTRUCTOR if error.stage == "constructor" else Reach.FORWARD,
+        Stage.CONSTRUCTOR if error.stage == "constructor" else Stage.FORWARD,
         f"{describe(error.error)} {rest}".strip()[:400],
         tuple(frame.lineno or 0 for frame in frames),
         (frames[0].line or "") if frames else "",

@@ -12,12 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from specrunner.authoring.drafts import Argument, Draft
-from specrunner.authoring.worker.attempts import CPU, Reach
-from specrunner.authoring.worker.changes import blamed
-from specrunner.authoring.worker.documentation import in_plain_words
-from specrunner.authoring.worker.parameters import Form, Parameter, forms_of
-from specrunner.authoring.worker.search import Search, Tried
+from specrunner.authoring.new import Argument, Draft
+from specrunner.authoring.worker.attempts import CPU, Stage
+from specrunner.authoring.worker.parameters import Overload, Parameter, in_plain_words, op_overloads
+from specrunner.authoring.worker.search import Attempt, Search, named_by_error
 from specrunner.core.cases import Case, CaseInfo
 from specrunner.core.checks import Check
 from specrunner.core.diagnostics import UsageError
@@ -46,17 +44,20 @@ _KINDS_IN_WORDS = {
 
 
 def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
-    """`base` names the op, and its `timeout` is for one call. `answers` are values that the author gave."""
+    """Searches for a call of the op that works, and checks its gradient.
+
+    `base` names the op, and its `timeout` is for one call. `answers` are values that the author gave.
+    """
     assert isinstance(base.op, Name)
     dotted = base.op.dotted
     if ending := steps.begin("import", DEFAULT_TIMEOUT):
         raise UsageError(f"Importing `{dotted}` {ending}.")
     # Or only the first attempt would hear a warning from compiled code.
     torch.set_warn_always(True)
-    search = Search(steps, base, forms_of(_op_named(dotted)), answers)
+    search = Search(steps, base, op_overloads(_op_named(dotted)), answers)
     drafts = []
     for tried in itertools.islice(search.results(), _MOST_UNDECIDED):
-        drafts.append(found := dataclasses.replace(_draft_of(dotted, tried), losses=tuple(search.losses)))
+        drafts.append(found := dataclasses.replace(_draft_of(dotted, tried), crashes=tuple(search.crashes)))
         if not (found.problem or found.no_gradient):
             verdict = _gradient_verdict(steps, tried.candidate.setup(base))
             drafts[-1] = dataclasses.replace(found, verdict=verdict)
@@ -85,32 +86,32 @@ def _op_named(dotted: str) -> Any:
     return op
 
 
-def _draft_of(dotted: str, tried: Tried) -> Draft:
+def _draft_of(dotted: str, tried: Attempt) -> Draft:
     candidate, outcome = tried.candidate, tried.outcome
-    works = outcome.reach >= Reach.NO_VARIABLE
+    works = outcome.stage >= Stage.NO_VARIABLE
     written = list(candidate.arguments())
     missing: list[Parameter] = []
     if not works:
-        in_stage = [each for each, _ in written if each.of_constructor or outcome.reach != Reach.CONSTRUCTOR]
-        suspects = [candidate.form.parameters[index] for index in blamed(candidate, outcome)]
+        in_stage = [each for each, _ in written if each.of_constructor or outcome.stage != Stage.CONSTRUCTOR]
+        suspects = [candidate.overload.parameters[index] for index in named_by_error(candidate, outcome)]
         missing = [each for each in in_stage if each in suspects] or in_stage
     return Draft(
         dotted,
         tuple(
-            _commented(argument, parameter, candidate.form, parameter in missing)
+            _commented(argument, parameter, candidate.overload, parameter in missing)
             for parameter, argument in written
         ),
         candidate.dtype,
-        is_factory=candidate.form.is_factory,
-        no_gradient=outcome.message if Reach.NO_VARIABLE <= outcome.reach <= Reach.NO_GRADIENT else "",
+        is_factory=candidate.overload.is_factory,
+        no_gradient=outcome.message if Stage.NO_VARIABLE <= outcome.stage <= Stage.NO_GRADIENT else "",
         expected=outcome.expected,
         problem="" if works else outcome.message,
         source_file=getattr(sys.modules.get(dotted.partition(".")[0]), "__file__", None) or "",
     )
 
 
-def _commented(argument: Argument, parameter: Parameter, form: Form, is_missing: bool) -> Argument:
-    comment = in_plain_words(parameter.text) if form.has_own_texts else ""
+def _commented(argument: Argument, parameter: Parameter, overload: Overload, is_missing: bool) -> Argument:
+    comment = in_plain_words(parameter.text) if overload.has_own_texts else ""
     if is_missing:
         comment = shorten(comment, 2 * _LONGEST_COMMENT) or " or ".join(
             _KINDS_IN_WORDS.get(kind, kind) for kind in parameter.kinds

@@ -1,4 +1,4 @@
-"""Likely values for a parameter, best first, from its name, its type and its docstring."""
+"""Likely shapes and values for a parameter, best first, from its name, its type and its docstring."""
 
 from __future__ import annotations
 
@@ -8,16 +8,154 @@ import re
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from torch import nn
 
-from specrunner.authoring.worker import shapes
-from specrunner.authoring.worker.documentation import ExampleTensor, quoted_words
-from specrunner.authoring.worker.parameters import Form, Kind, Parameter, constructor_parameters
-from specrunner.authoring.worker.shapes import OTHER_WIDTH, WIDTH, Shape
+from specrunner.authoring.worker.parameters import (
+    ExampleTensor,
+    Kind,
+    Overload,
+    Parameter,
+    constructor_parameters,
+    quoted_words,
+)
 from specrunner.core.values import Call, Dict, DtypeName, Filled, Traits, Value, Written
+
+# Small shapes that ops tend to accept. Axes differ in size, since a square hides a transpose.
+
+
+Shape: TypeAlias = tuple[int, ...]
+
+WIDTH = 4
+"""The size of a channel or feature axis, and so of the constructor arguments that state one."""
+OTHER_WIDTH = 5
+MOST_ENTRIES = 40_000
+
+COMMON_SHAPES: tuple[Shape, ...] = (
+    (3, 4),
+    (2, 4, 6, 8),
+    (2, 5, 4),
+    (2, 4, 6),
+    (4, 4),
+    (4,),
+    (2, 3, 6, 8),
+    (2, 4, 4, 6, 5),
+    (2, 3, 3),
+    (2, 3),
+    (2, 5, 2),
+    (2, 1, 6, 8),
+    (2, 4, 4),
+    (2, 5, 3),
+    (2, 2, 3),
+    (2, 4, 2),
+    (2, 2),
+    (2, 3, 16, 16),
+    (3, 1, 4),
+    (2,),
+    (2, 8, 2),
+    (2, 4, 5, 4),
+    (40,),
+    (),
+)
+BY_SPATIAL_AXES = {"1": (2, 4, 6), "2": (2, 4, 6, 8), "3": (2, 4, 4, 6, 5)}
+
+
+def _channels(main: Shape) -> int:
+    return main[min(1, len(main) - 1)]
+
+
+RELATIONS: dict[str, Callable[[Shape], Shape]] = {
+    "same": lambda main: main,
+    "right factor": lambda main: (*main[:-2], main[-1], OTHER_WIDTH),
+    "per channel": lambda main: (_channels(main),),
+    "per sample": lambda main: main[:1],
+    "per feature": lambda main: main[-1:],
+    "linear weight": lambda main: (OTHER_WIDTH, main[-1]),
+    "kernel": lambda main: (OTHER_WIDTH, _channels(main), *(3 for _ in main[2:])),
+    "without channels": lambda main: (main[0], *main[2:]),
+    "without features": lambda main: main[:-1],
+    "transposed kernel": lambda main: (_channels(main), OTHER_WIDTH, *(3 for _ in main[2:])),
+    "one channel": lambda main: (main[0], 1, *main[2:]),
+    "square": lambda main: (main[-1], main[-1]),
+    "grid": lambda main: (main[0], *main[2:], max(len(main) - 2, 1)),
+    "per output": lambda _: (OTHER_WIDTH,),
+    "output": lambda main: (*main[:-1], OTHER_WIDTH),
+    "matrix per sample": lambda main: (main[0], 3, 3),
+    "affine per sample": lambda main: (main[0], 2, 3),
+    "pair per sample": lambda main: (main[0], 2),
+    "triple per sample": lambda main: (main[0], 3),
+    "pose per sample": lambda main: (main[0], 4, 4),
+    "left factor": lambda main: (*main[:-1], main[-1] if len(main) < 2 else main[-2]),
+    "bilinear weight": lambda main: (OTHER_WIDTH, main[-1], main[-1]),
+    "scalar": lambda _: (),
+}
+"""The shape of another tensor, from that of the op's first."""
+
+_SYMBOLS = (
+    (r"b|bs|.*batch.*", 2),
+    (r"i?h|height|h_.*", 6),
+    (r"i?w|width|w_.*", 8),
+    (r"m|k[a-z]|k_.*", 3),
+    (r"i?[ltsnk*]|.*len.*|seq.*|time|.*points|out.*", OTHER_WIDTH),
+)
+_BRACKETED = re.compile(r"[(\[]((?:[\w*.' ]+,)+[\w*.' ]*|[A-Z])[)\]]")
+_CROSSED = re.compile(r"(?<![\w*])(?:[A-Z*]|\d+)(?: ?x ?(?:[A-Z]|\d+))+\b")
+
+
+def shapes_in(text: str) -> list[Shape]:
+    """The shapes that a docstring or an error states, such as `(B, 3, H, W)` or `Bx3x3`."""
+    text = re.sub(r"\\text|[{}\\]", "", text)
+    written = [found.split(",") for found in _BRACKETED.findall(text)]
+    written += [found.split("x") for found in _CROSSED.findall(text)]
+    shapes = []
+    for words in written:
+        axes = [axis.lower() for word in words if (axis := word.strip(" '"))]
+        if axes and not any(re.search(r"\w \w|\d\.|\.\d", axis) for axis in axes):
+            shapes.append(_sizes([axis for axis in axes if axis != "..." or axis is axes[0]]))
+    return [shape for shape in dict.fromkeys(shapes) if is_small(shape)]
+
+
+def _sizes(axes: list[str]) -> Shape:
+    sizes = [
+        int(axis)
+        if axis.isdecimal()
+        else next((n for each, n in _SYMBOLS if re.fullmatch(each, axis)), WIDTH)
+        for axis in axes
+    ]
+    if axes[0] in ("n", "*", "..."):
+        sizes[0] = 2
+    if axes[-1].startswith("h_"):
+        # With no width after it, H counts features.
+        sizes[-1] = WIDTH
+    return tuple(sizes)
+
+
+def is_small(shape: Shape) -> bool:
+    """Whether a tensor of this shape has entries, and is quick to check."""
+    return len(shape) <= 6 and all(size > 0 for size in shape) and math.prod(shape) <= MOST_ENTRIES
+
+
+def with_sizes_from(message: str, shape: Shape) -> Iterator[Shape]:
+    """`shape` with one axis set to a number that an error names. An axis whose size it names goes first."""
+    numbers = dict.fromkeys(int(digits) for digits in re.findall(r"(?<![\d.])\d{1,4}(?!\d|\.\d)", message))
+    axes = sorted(range(len(shape)), key=lambda axis: (shape[axis] not in numbers, -axis))
+    # An axis of one entry fits anything, by broadcasting, and tests little.
+    for number in sorted((each for each in numbers if each > 1), key=lambda number: number in shape)[:5]:
+        for axis in axes:
+            yield (*shape[:axis], number, *shape[axis + 1 :])
+
+
+def resized(shape: Shape) -> Iterator[Shape]:
+    """Larger images, for networks that pool and then flatten, and other counts of channels and samples."""
+    if len(shape) >= 3:
+        for side in (8, 16, 28, 32, 64):
+            yield (*shape[:2], *(side for _ in shape[2:]))
+        for channels in (3, 1, 2):
+            yield (shape[0], channels, *shape[2:])
+    yield from ((1, *shape[1:]), (2, *shape), shape[1:])
+
 
 LEFT_OUT: Any = ...
 
@@ -40,8 +178,10 @@ WHOLE_FILLS = ("indices", "binary", "offsets", "lengths", "mask")
 
 @dataclass(frozen=True, slots=True)
 class TensorGuess:
+    """A tensor to try, or a list or dict of equal ones."""
+
     shape: Shape | str
-    """Or one of `shapes.RELATIONS`."""
+    """Or one of `RELATIONS`."""
     fill: str = "normal"
     constant: bool = False
     count: int = 0
@@ -49,8 +189,9 @@ class TensorGuess:
     keys: tuple[str, ...] = ()
     """When it is a dict of them."""
 
-    def shape_beside(self, lead: Shape) -> Shape:
-        return shapes.RELATIONS[self.shape](lead or (1,)) if isinstance(self.shape, str) else self.shape
+    def shape_for(self, main: Shape) -> Shape:
+        """Its shape, when the call's first tensor has the shape `main`."""
+        return RELATIONS[self.shape](main or (1,)) if isinstance(self.shape, str) else self.shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,23 +202,23 @@ class Sizes:
 
 
 _SIZES: dict[str, Callable[[Shape], list[int]]] = {
-    "last axis": lambda lead: list(lead[-1:]),
-    "axes reversed": lambda lead: list(reversed(range(len(lead)))),
-    "sizes reversed": lambda lead: list(reversed(lead)),
-    "new leading axis": lambda lead: [2, *lead],
-    "two for each axis": lambda lead: [2] * len(lead),
-    "new spatial sizes": lambda lead: [size + 1 for size in lead[2:]],
-    "image": lambda lead: [*lead[:1], 3, 4, 5],
+    "last axis": lambda main: list(main[-1:]),
+    "axes reversed": lambda main: list(reversed(range(len(main)))),
+    "sizes reversed": lambda main: list(reversed(main)),
+    "new leading axis": lambda main: [2, *main],
+    "two for each axis": lambda main: [2] * len(main),
+    "new spatial sizes": lambda main: [size + 1 for size in main[2:]],
+    "image": lambda main: [*main[:1], 3, 4, 5],
 }
 
 
-def value_of(guess: Any, lead: Shape, *, by_name: bool = False) -> Value:
-    """A tensor under `options` has no gradient unless it asks for one."""
+def value_of(guess: Any, main: Shape, *, by_name: bool = False) -> Value:
+    """A guess as a value of a spec. A tensor that goes `by_name` has no gradient unless it asks for one."""
     if isinstance(guess, Sizes):
-        return list(_SIZES[guess.rule](lead))
+        return list(_SIZES[guess.rule](main))
     if not isinstance(guess, TensorGuess):
         return typing.cast(Value, guess)
-    shape, tensor = guess.shape_beside(lead), typing.cast(Value, None)
+    shape, tensor = guess.shape_for(main), typing.cast(Value, None)
     if guess.fill == "signs":
         tensor = Written(np.resize([1, -1], shape).tolist(), Traits(requires_grad=False))
     else:
@@ -150,18 +291,18 @@ _TENSOR_NAMES = re.compile(r"[hqw]|(\w+_)?(probs?|states?)|features|hidden|out(p
 _LIST_NAMES = re.compile(r"\w*(tensors|list)|xs|operands")
 
 
-def is_data(parameter: Parameter) -> bool:
+def _is_data(parameter: Parameter) -> bool:
     """Whether it is named like a label or a statistic, for which ops owe no gradient."""
     return bool(_DATA_NAMES.fullmatch(parameter.name))
 
 
-def guesses_for(parameter: Parameter, form: Form, *, is_lead: bool) -> list[Any]:
-    """The lead is the call's first tensor, whose shape the others follow."""
+def guesses_for(parameter: Parameter, overload: Overload, *, is_main: bool) -> list[Any]:
+    """The values to try. The main parameter is the call's first tensor, whose shape the others follow."""
     kinds, name = parameter.kinds, parameter.name.lower()
     usual = next((values for pattern, values in _NUMBERS if re.fullmatch(pattern, name)), ())
     if parameter.of_constructor and name == "dim" and not re.search("along|dimension to", parameter.text):
         usual = (WIDTH, 1)
-    elif name == "dim1" and any(other.name == "dim0" for other in form.parameters):
+    elif name == "dim1" and any(other.name == "dim0" for other in overload.parameters):
         usual = (0, 1, -1)
     examples = [each for each in parameter.examples if not isinstance(each, ExampleTensor)]
     open_kinds: tuple[Kind, ...] = ("int", "float", "ints", "bool", "module")
@@ -173,17 +314,17 @@ def guesses_for(parameter: Parameter, form: Form, *, is_lead: bool) -> list[Any]
     ]
     if kinds and not {"tensor", "tensors"}.intersection(kinds):
         return plain
-    tensors = list(_tensors(parameter, form, is_lead))
+    tensors = list(_tensors(parameter, overload, is_main))
     # Where both will do, a tensor is better, since it has a gradient to check.
-    is_key = name == "k" and any(other.name == "q" for other in form.parameters)
-    if parameter.of_constructor or (usual and not (is_lead or is_key or _TENSOR_NAMES.fullmatch(name))):
+    is_key = name == "k" and any(other.name == "q" for other in overload.parameters)
+    if parameter.of_constructor or (usual and not (is_main or is_key or _TENSOR_NAMES.fullmatch(name))):
         return [*plain[:4], *tensors, *plain[4:]]
     # A number in place of the first tensor would leave no gradient to check.
-    return [*tensors[:8], *([] if is_lead and not (usual or kinds) else plain[:3]), *tensors[8:]]
+    return [*tensors[:8], *([] if is_main and not (usual or kinds) else plain[:3]), *tensors[8:]]
 
 
 def starting_guess(parameter: Parameter, guesses: list[Any]) -> Any:
-    """An optional parameter is left out, unless its default would make a large module."""
+    """The first value to try. An optional parameter is left out, unless its default makes a large module."""
     if parameter.required:
         return guesses[0] if guesses else None
     default = parameter.default
@@ -211,40 +352,40 @@ def _choices(parameter: Parameter) -> Iterator[Any]:
     if "Literal" in str(annotation) or "text" in parameter.kinds or not parameter.kinds:
         yield from quoted_words(f"{annotation if 'Literal' in str(annotation) else ''} {parameter.text}")
     if inspect.isclass(annotation) and issubclass(annotation, nn.Module) and annotation is not nn.Module:
-        form = Form(annotation.__name__, "", tuple(constructor_parameters(annotation)))
+        overload = Overload(annotation.__name__, "", tuple(constructor_parameters(annotation)))
         arguments = {
-            each.name: value_of(guess, shapes.COMMON[0])
-            for each in form.parameters
+            each.name: value_of(guess, COMMON_SHAPES[0])
+            for each in overload.parameters
             if each.required and each.annotation is not annotation
-            for guess in guesses_for(each, form, is_lead=False)[:1]
+            for guess in guesses_for(each, overload, is_main=False)[:1]
         }
         yield Call(f"{annotation.__module__}.{annotation.__name__}", (), arguments)
 
 
-def _tensors(parameter: Parameter, form: Form, is_lead: bool) -> Iterator[TensorGuess]:
+def _tensors(parameter: Parameter, overload: Overload, is_main: bool) -> Iterator[TensorGuess]:
     name = parameter.name.lower()
-    about = f"{parameter.text} {form.summary if is_lead or name in ('target', 'y') else ''}".lower()
+    about = f"{parameter.text} {overload.summary if is_main or name in ('target', 'y') else ''}".lower()
     hinted = [fill for pattern, fill in _FILL_HINTS if re.search(pattern, about)]
-    hinted = [fill for fill in hinted if not (is_lead and fill in ("signs", "indices"))]
+    hinted = [fill for fill in hinted if not (is_main and fill in ("signs", "indices"))]
     named = [fill for pattern, fill in _FILLS_BY_NAME if re.fullmatch(pattern, name)]
-    is_class = name in ("target", "targets") and any(each.name == "logits" for each in form.parameters)
+    is_class = name in ("target", "targets") and any(each.name == "logits" for each in overload.parameters)
     fill = next(iter([*hinted, *named]), "indices" if is_class else "normal")
     is_list = parameter.kinds[:1] == ("tensors",) or (not parameter.kinds and _LIST_NAMES.fullmatch(name))
-    stated = shapes.shapes_in(parameter.text)
+    stated = shapes_in(parameter.text)
     shown = [each.shape for each in parameter.examples if isinstance(each, ExampleTensor)]
-    shown = [shape for shape in shown if shapes.is_small(shape) and math.prod(shape) <= 2000]
+    shown = [shape for shape in shown if is_small(shape) and math.prod(shape) <= 2000]
     likely: list[Shape | str]
-    if is_lead:
-        spatial = re.search(r"([123])d$", form.name.lower())
+    if is_main:
+        spatial = re.search(r"([123])d$", overload.name.lower())
         stated.sort(key=lambda shape: -len(shape) if len(shape) <= 4 else 0)
         wide = [shape for shape in stated[:2] if len(shape) > 1]
-        likely = [*wide, *shapes.COMMON[:6], *stated[:2], *shown, *shapes.COMMON[6:]]
+        likely = [*wide, *COMMON_SHAPES[:6], *stated[:2], *shown, *COMMON_SHAPES[6:]]
         if spatial:
-            likely.insert(0, shapes.BY_SPATIAL_AXES[spatial[1]])
+            likely.insert(0, BY_SPATIAL_AXES[spatial[1]])
     else:
         usual = next((each for pattern, each in _RELATIONS_BY_NAME if re.fullmatch(pattern, name)), ())
         if fill == "indices" and name in ("target", "targets"):
             stated, usual = [], ("without channels",)
-        likely = [*stated[:2], *usual, *shapes.RELATIONS, *shown, *shapes.COMMON[:8]]
+        likely = [*stated[:2], *usual, *RELATIONS, *shown, *COMMON_SHAPES[:8]]
     for shape in dict.fromkeys(likely):
-        yield TensorGuess(shape, fill, not is_lead and is_data(parameter), 2 if is_list else 0)
+        yield TensorGuess(shape, fill, not is_main and _is_data(parameter), 2 if is_list else 0)

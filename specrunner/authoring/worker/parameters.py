@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import dataclasses
+import doctest
 import enum
 import inspect
 import re
@@ -13,7 +16,6 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import nn
 
-from specrunner.authoring.worker import documentation
 from specrunner.runtime.ops import function_signature, python_names
 from specrunner.runtime.torch_internals import operator_schemas
 
@@ -39,6 +41,8 @@ _NO_ARGUMENTS = frozenset({"out", "device", "inplace", "generator", "layout", "m
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """What is known about one parameter of a constructor or a call."""
+
     name: str
     kinds: tuple[Kind, ...] = ()
     """Empty when nothing says what it takes."""
@@ -53,11 +57,12 @@ class Parameter:
 
     @property
     def required(self) -> bool:
+        """Whether it has no default."""
         return self.default is REQUIRED
 
 
 @dataclass(frozen=True, slots=True)
-class Form:
+class Overload:
     """One overload: the constructor's parameters, if the op is a module class, and then the call's."""
 
     name: str
@@ -69,14 +74,15 @@ class Form:
     """False where they come from the module that the docstring points to, whose `bias` may be a flag."""
 
 
-def forms_of(op: Any) -> list[Form]:
+def op_overloads(op: Any) -> list[Overload]:
+    """The ways to build and call `op`, likeliest first."""
     is_class = inspect.isclass(op)
     name = getattr(op, "__name__", type(op).__name__)
     docstring = inspect.getdoc(op) or ""
-    summary = documentation.summary(docstring)
-    if twin := re.search(r"See :class:`~?torch\.nn\.(\w+)`", docstring):
-        more = inspect.getdoc(getattr(nn, twin[1], None)) or ""
-        docstring, summary = f"{docstring}\n\n{more}", documentation.summary(more)
+    summary = _summary(docstring)
+    if linked := re.search(r"See :class:`~?torch\.nn\.(\w+)`", docstring):
+        more = inspect.getdoc(getattr(nn, linked[1], None)) or ""
+        docstring, summary = f"{docstring}\n\n{more}", _summary(more)
     if (is_class and issubclass(op, nn.Module)) or isinstance(op, nn.Module):
         owner = op if is_class else type(op)
         built = constructor_parameters(op) if is_class else []
@@ -85,13 +91,13 @@ def forms_of(op: Any) -> list[Form]:
         calls = [_documented(call, about_call, "forward") for call in _calls(signature)]
     else:
         built = []
-        calls = [_documented(call, docstring, name.rpartition("_")[2], name) for call in _overloads(op)]
-    forms = [Form(name, summary, (*built, *call), has_own_texts=not twin) for call in calls]
+        calls = [_documented(call, docstring, name.rpartition("_")[2], name) for call in _call_parameters(op)]
+    overloads = [Overload(name, summary, (*built, *call), has_own_texts=not linked) for call in calls]
 
     if inspect.isfunction(op) and _builds_a_module(op):
-        own = (dataclasses.replace(each, of_constructor=True) for each in forms[0].parameters)
-        forms.insert(0, Form(name, summary, (*own, Parameter("x", by_name=False)), is_factory=True))
-    return forms
+        own = (dataclasses.replace(each, of_constructor=True) for each in overloads[0].parameters)
+        overloads.insert(0, Overload(name, summary, (*own, Parameter("x", by_name=False)), is_factory=True))
+    return overloads
 
 
 def _builds_a_module(function: Any) -> bool:
@@ -108,7 +114,7 @@ def _source(function: Any) -> str:
 
 
 def constructor_parameters(kind: type) -> list[Parameter]:
-    """A constructor that only hands `*args` on to its base class takes what that one takes."""
+    """The parameters of a module class. One that only hands `*args` on takes what its base takes."""
     for owner in kind.__mro__[: kind.__mro__.index(nn.Module)]:
         if "__init__" not in vars(owner):
             continue
@@ -124,7 +130,7 @@ def constructor_parameters(kind: type) -> list[Parameter]:
     return []
 
 
-def _overloads(op: Any) -> list[list[Parameter]]:
+def _call_parameters(op: Any) -> list[list[Parameter]]:
     if inspect.isclass(op) and issubclass(op, torch.autograd.Function):
         return [_as_saved(call, op.forward) for call in _calls(function_signature(op))]
     try:
@@ -230,14 +236,120 @@ def _kinds(type_text: str) -> tuple[Kind, ...]:
 
 
 def _documented(parameters: Sequence[Parameter], docstring: str, *names: str) -> list[Parameter]:
-    notes = documentation.notes(docstring)
-    calls = [call for name in dict.fromkeys(names) for call in documentation.example_calls(docstring, name)]
+    notes = _notes(docstring)
+    calls = [call for name in dict.fromkeys(names) for call in _example_calls(docstring, name)]
     documented = []
     for position, each in enumerate(parameters):
         is_first_input = position == 0 and names == ("forward",)
         fallback = notes.get("input") if is_first_input else None
-        note = notes.get(each.name.lower()) or fallback or documentation.Note()
+        note = notes.get(each.name.lower()) or fallback or ParameterDoc()
         examples = tuple(call[key] for call in calls for key in (position, each.name) if key in call)
         kinds = each.kinds or _kinds(note.type)
         documented.append(dataclasses.replace(each, kinds=kinds, text=note.text, examples=examples))
     return documented
+
+
+# What an op's docstring says about its parameters. Examples are read, and never run.
+
+
+_ENTRY = re.compile(
+    r"^(?P<indent> *)(?:- |:param )?[*`]*(?P<name>\w+)[*`]*(?: *\((?P<type>[^\n:]*(?::\w+:[^\n:]*)*)\))? *:"
+    r"(?P<text>.*(?:\n(?P=indent) +\S.*)*)",
+    re.MULTILINE,
+)
+_FACTORIES = frozenset({"rand", "randn", "ones", "zeros", "empty"})
+
+
+@dataclass(frozen=True, slots=True)
+class ParameterDoc:
+    """A parameter's entry in a docstring."""
+
+    type: str = ""
+    text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ExampleTensor:
+    """A tensor that an example in a docstring passes."""
+
+    shape: tuple[int, ...]
+
+
+def _notes(docstring: str) -> dict[str, ParameterDoc]:
+    """By name in lower case, from lists such as `Args:` and `Shape:`."""
+    found: dict[str, ParameterDoc] = {}
+    for line in re.finditer(r"^", docstring, re.MULTILINE):
+        if entry := _ENTRY.match(docstring, line.start()):
+            earlier = found.get(name := entry["name"].lower(), ParameterDoc())
+            text = " ".join([*earlier.text.split(), *entry["text"].split()])
+            found[name] = ParameterDoc(earlier.type or entry["type"] or "", text)
+    return found
+
+
+def _summary(docstring: str) -> str:
+    """What stands before the first formula or list."""
+    return " ".join(re.split(r"\n\s*(?:\.\. |Args:|Parameters|>>>)", docstring)[0].split())[:300]
+
+
+def in_plain_words(text: str) -> str:
+    """The first sentence, without markup."""
+    sentence = re.split(r"(?<!e\.g)(?<!i\.e)\.(?: |$)", text)[0]
+    return re.sub(r":\w+:|\\(?:text|mathrm|times)|[`{}\\~]", "", sentence).strip()
+
+
+def quoted_words(text: str) -> list[str]:
+    """The words in quotes, which are often the choices for a string."""
+    return list(dict.fromkeys(re.findall(r"""(?<!\w)['"]([A-Za-z][\w-]{0,24})['"]""", text)))
+
+
+def _example_calls(docstring: str, name: str) -> list[dict[int | str, Any]]:
+    """For each call of `name`, the arguments that are literals or plain tensors, by position or keyword."""
+    known: dict[str, Any] = {}
+    calls = []
+    for node in (node for tree in _examples(docstring) for node in ast.walk(tree)):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            known[node.targets[0].id] = _value(node.value, known)
+        elif isinstance(node, ast.Call) and _called(node) == name:
+            written: list[tuple[int | str, ast.expr]] = [
+                *enumerate(node.args),
+                *((each.arg or "", each.value) for each in node.keywords),
+            ]
+            values = {place: _value(argument, known) for place, argument in written}
+            calls.append({place: value for place, value in values.items() if value is not None})
+    return calls
+
+
+def _examples(docstring: str) -> list[ast.Module]:
+    trees = []
+    with contextlib.suppress(ValueError):
+        for example in doctest.DocTestParser().get_examples(docstring):
+            with contextlib.suppress(SyntaxError):
+                trees.append(ast.parse(example.source))
+    return trees
+
+
+def _called(call: ast.Call) -> str:
+    return ast.unparse(call.func).rpartition(".")[2]
+
+
+def _value(node: ast.expr, known: dict[str, Any]) -> Any:
+    if isinstance(node, ast.Name):
+        return known.get(node.id)
+    if not isinstance(node, ast.Call):
+        try:
+            literal = ast.literal_eval(node)
+        except (ValueError, TypeError):
+            return None
+        return literal if isinstance(literal, int | float | str | tuple | list) else None
+    arguments = [_value(argument, known) for argument in node.args]
+    first = arguments[0] if arguments else None
+    if _called(node) in _FACTORIES:
+        sizes = first if isinstance(first, tuple | list) else arguments
+        return ExampleTensor(tuple(sizes)) if all(type(size) is int for size in sizes) else None
+    if _called(node) == "tensor" and isinstance(first, list):
+        shape = []
+        while isinstance(first, list) and first:
+            shape.append(len(first))
+            first = first[0]
+        return ExampleTensor(tuple(shape))
+    return None
