@@ -18,8 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -85,6 +83,9 @@ def path_of(folder: str, case: CaseInfo, draw: int) -> Path:
 
 def write(path: Path, snapshot: Snapshot) -> None:
     """Writes the file in one step, so that readers and other writers never see half of it."""
+    # Not at the top, since a script from `export --full` loads every check with only torch and numpy.
+    import safetensors.torch
+
     tensors = {name: result for name, result in snapshot.results.items() if isinstance(result, Tensor)}
     header = {
         "format": FORMAT,
@@ -115,6 +116,8 @@ def write(path: Path, snapshot: Snapshot) -> None:
 
 def read(path: Path, case: str) -> Snapshot:
     """Reads the snapshot of `case`. Raises `Unreadable` for a damaged file or that of another case."""
+    import safetensors.torch
+
     try:
         refuse_lfs_pointer(path, "The snapshot file")
         # In one go: `safe_open` opens a file twice, and another run may replace it in between.
