@@ -52,7 +52,7 @@ def aliases_of_aliases() -> str:
 
 def suites() -> Iterator[tuple[str, str, int]]:
     """A label, a file's text, and how many such files."""
-    for count in (5, 1000, 5000, 50_000):
+    for count in (5, 1000, 10_000, 50_000):
         yield f"{count:,} tests in a file", separate_tests(count), 1
     for count in (5000, 50_000):
         yield f"{count:,} cases from a matrix", matrix(count), 1

@@ -153,7 +153,8 @@ def read_device(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_duration(node: Node, scope: Scope, rule: Rule) -> float:
-    return float(_quantity(scalar(node, rule, "a time, such as `90s`"), scope, words.parse_duration))
+    seconds = float(_quantity(scalar(node, rule, "a time, such as `90s`"), scope, words.parse_duration))
+    return _within_limits(seconds, node, rule)
 
 
 def read_size(node: Node, scope: Scope, rule: Rule) -> int:

@@ -89,6 +89,11 @@ def syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
     mark = error.problem_mark
     here = Node(source, mark.line, mark.column) if mark else Node(source)
     start = Node(source, error.context_mark.line, error.context_mark.column) if error.context_mark else here
+    for index, line in enumerate(source.lines[: here.line + 1]):
+        if line.lstrip().startswith("//"):
+            return Problem(
+                Node(source, index, line.index("/"), 2), "A comment starts with `#`, not with `//`."
+            )
     context = error.context or ""
     if "simple key" in context:
         here = start

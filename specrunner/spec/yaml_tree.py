@@ -6,6 +6,7 @@ silently, and crash or fill the memory on deep nesting and on aliases of aliases
 
 from __future__ import annotations
 
+import json
 import re
 import stat
 import sys
@@ -38,6 +39,7 @@ _HARMLESS_TAGS = {
     *(_STANDARD_TAG + kind for kind in ("int", "float", "bool", "null", "seq", "map")),
 }
 _FROM_THE_SHELL = re.compile(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+")
+_SURROGATES = re.compile(r"(\\\\)|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})")
 _REST_OF_LINE = 10_000
 _MOST_SYNTAX_PROBLEMS = 20
 _LONGEST_REREAD = 200_000
@@ -69,6 +71,9 @@ def parse_documents(data: bytes, source: Source, problems: list[Problem]) -> lis
     except ReaderError as error:
         raise yaml_mistakes.unreadable(error, data, source) from None
     source.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if source.text.lstrip().startswith("{"):
+        # JSON escapes an emoji as two surrogates, which libyaml refuses.
+        source.text = _SURROGATES.sub(lambda pair: pair[1] or json.loads(f'"{pair[0]}"'), source.text)
     yaml_mistakes.refuse_odd_spaces(source)
     # Parsing that many values would take half a minute.
     if source.text.count(",") > MAX_VALUES:

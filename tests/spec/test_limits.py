@@ -123,6 +123,8 @@ def test_arithmetic_that_would_not_end(value, cause):
         ("parallel: {mode: ddp, world_size: @}", 1024),
         ("parallel: {mode: data_parallel, world_size: [2, 1 * @]}", 1024),
         ("parallel: {mode: bmuf, block_steps: @}", 1_000_000),
+        ("parallel: {mode: ddp, barrier_timeout: @}", 10**9),
+        ("parallel: {mode: ddp, fault: {rank: 0, action: delay, seconds: @}}", 10**9),
         ("train: {steps: @}\nchecks: runs", 1_000_000),
         ("train: {accumulate: @}\nchecks: runs", 1_000_000),
     ],

@@ -1,5 +1,6 @@
 """Scalars, spellings and encodings, as people and their editors write them."""
 
+import json
 import math
 from dataclasses import replace
 
@@ -241,3 +242,13 @@ def test_characters_that_look_right_and_are_not(data, line, cause):
 
 def test_a_key_twice_gives_both_lines_at_any_depth():
     assert "on line 6 and on line 8" in message(one_test("options:\n  a: 1\n  b: 2\n  a: 3"))
+
+
+def test_json_as_python_writes_it():
+    texts = ["größe 👩‍🔬", "\\ud83d\\ude00", "\\😀"]
+    spec = {"tests": [{"name": "t", "op": "abs", "options": {"texts": texts}}]}
+    assert valid_plan(json.dumps(spec)).jobs[0].setup.options["texts"] == texts
+
+
+def test_a_comment_with_slashes():
+    assert "A comment starts with `#`" in message('// made by a script\n{\n  "tests": []\n}')
