@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from specrunner.core.modes import (
-    Parallel,
-)
+from specrunner.core.modes import Parallel
 from specrunner.core.values import Call, Formula, Name, Op, Stored, Value
 
 DEFAULT_TIMEOUT = 300.0

@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from specrunner.core import wording
 from specrunner.core.checks import BUILT_IN
 from specrunner.core.modes import MODES, ONE_PROCESS_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import Setup, Train, mode_of
@@ -23,6 +24,7 @@ _CAST_BY_AUTOCAST = ("float32", "float16", "bfloat16")
 
 
 def misplaced_checks(checks: tuple[PlannedCheck, ...], mode: str) -> Iterator[Problem]:
+    """A problem for each check that cannot run in `mode`."""
     for each in checks:
         modes = each.check.manifest.modes
         if mode in modes:
@@ -45,6 +47,7 @@ def misplaced_checks(checks: tuple[PlannedCheck, ...], mode: str) -> Iterator[Pr
 def ineffective_settings(
     test: WrittenTest, setup: Setup, checks: tuple[PlannedCheck, ...]
 ) -> Iterator[Problem]:
+    """A problem for each key that the test's other keys leave without effect."""
     if setup.call and "model" not in setup.call.names:
         message = "`call` does not use `model`, so the op would never run. Write it like `model(x)`."
         yield Problem(test.place("call"), message)
@@ -168,6 +171,7 @@ class Usage:
         return test in self._unused
 
     def problems(self) -> dict[WrittenTest, list[Problem]]:
+        """What nothing used, by test. Complete only once every test has been noted."""
         return {
             test: problems
             for test, unused in self._unused.items()
@@ -179,16 +183,16 @@ class Usage:
         idle: dict[Node, list[str]] = {}
         for test, trains in self._inherits_train.items():
             if not trains and test.name in selected and self._thing(test, "train", "") in self._used:
-                idle.setdefault(test.place("train"), []).append(quoted(test.name))
+                idle.setdefault(test.place("train"), []).append(test.name)
         for place, names in idle.items():
-            tests = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+            tests = wording.listed(names, most=3)
             yield (
                 f"{place.source.path}:{place.line + 1}: `train` has no effect on {tests}, where every check "
                 "looks at the untrained op. Add a check such as `loss_decreases`, or `train: null`."
             )
 
     def certain_despite(self, mistakes: list[Problem]) -> list[Problem]:
-        """Those of a test's own things, where no mistake in that test can have hidden a use."""
+        """The problems that lie inside tests with none of the `mistakes`, since a mistake can hide a use."""
         lines_with_mistakes = {mistake.node.line for mistake in mistakes}
         return [
             problem
@@ -199,6 +203,7 @@ class Usage:
         ]
 
     def note_variables(self, test: WrittenTest, places: Mapping[str, Node], used: set[str]) -> None:
+        """Records which of the variables that the test's rows define are among the `used`."""
         for name, place in places.items():
             matrix = test.get("matrix")
             key = "matrix" if isinstance(matrix, Entries) and name in matrix.keys else "cases"
@@ -207,6 +212,7 @@ class Usage:
                 self._record(test, key, name, Problem(place, f"Nothing uses the variable `{name}`. {advice}"))
 
     def note_setup(self, test: WrittenTest, setup: Setup, checks: tuple[PlannedCheck, ...]) -> None:
+        """Records whether one setup and its checks use `train` and each named value."""
         can_train = setup.mode in TRAINING_MODES
         trains = can_train and any(each.check.manifest.judges_training for each in checks)
         if setup.train and "train" not in test.own:

@@ -76,12 +76,12 @@ def written_in(jobs: Iterable[Job]) -> Iterator[str | Stored]:
 
 
 def normal(*parts: str | Path) -> Path:
-    """Absolute, with symbolic links left as they are."""
+    """Joins the parts into an absolute path, and leaves symbolic links as they are."""
     return Path(os.path.abspath(Path(*parts)))  # noqa: PTH100
 
 
 def installed_from_here() -> tuple[str, ...]:
-    """Such as the `src` folder of a project that is installed in editable mode."""
+    """The import folders inside the working folder, such as `src` of an editable install."""
     inside = [folder for folder in map(normal, sys.path) if folder.is_relative_to(Path.cwd())]
     own = (sys.prefix, sys.base_prefix)
     return tuple(str(folder) for folder in inside if not any(map(folder.is_relative_to, own)))

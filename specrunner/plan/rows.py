@@ -37,6 +37,7 @@ class Choice:
     """What `exclude` compares."""
 
     def reported(self, fallback: str) -> bool | int | float | str:
+        """The value for reports: a boolean or finite number as it is, and anything else as text."""
         value = self.value
         if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return value
@@ -44,7 +45,7 @@ class Choice:
 
 
 class Axis:
-    """Makes its values on demand, since a range may be far too long to list."""
+    """One variable of a `matrix`. Its values are made on demand, since a range may be too long to list."""
 
     def __init__(self, name: str, node: Node, scope: Scope) -> None:
         self.name = name
@@ -80,6 +81,7 @@ class Axis:
         )
 
     def has(self, value: Any) -> bool:
+        """Whether `value` is one of the variable's values."""
         if self._items:
             return any(same(self.choice(index).value, value) for index in range(self.length))
         if type(value) not in (int, float) or not abs(value) < math.inf:
@@ -97,7 +99,7 @@ class Axis:
 
 
 def choice_of(name: str, node: Node, constants: dict[str, Node]) -> Choice:
-    """Mistakes in the value are reported where it is used, since only that says what it should be."""
+    """A variable's value. Mistakes in it are reported where it is used, since that decides its type."""
     value = _comparable(node, Scope([], constants))
     if isinstance(value, str) and name in ("device", "dtype"):
         value = (words.device_named if name == "device" else words.dtype_named)(value) or value
@@ -107,6 +109,7 @@ def choice_of(name: str, node: Node, constants: dict[str, Node]) -> Choice:
 
 
 def same(left: Any, right: Any) -> bool:
+    """Equality in which NaN equals NaN, and `true` does not equal 1."""
     both_nan = left != left and right != right
     return both_nan or (left == right and isinstance(left, bool) == isinstance(right, bool))
 
@@ -152,6 +155,8 @@ _DRAWS_PER_PICK = 200
 
 @dataclass(slots=True)
 class Row:
+    """A value for each variable of a test, and the row's own `skip` and `known_failure`."""
+
     choices: dict[str, Choice] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
     """Its part of a case id."""
@@ -163,6 +168,8 @@ _ONLY_ROW = Row()
 
 
 class Rows:
+    """Reads a test's `cases` and `matrix`, and iterates over their rows."""
+
     def __init__(self, test: WrittenTest, scope: Scope) -> None:
         self.places: dict[str, Scalar] = {}
         """Where each variable is first defined."""
@@ -186,7 +193,7 @@ class Rows:
 
     @property
     def count(self) -> int:
-        """Before `exclude`."""
+        """How many rows there are, before `exclude` drops any."""
         return len(self._cases) * (self._sample_size or self._combinations)
 
     @property
@@ -338,7 +345,7 @@ MAX_CASES = 1_000_000
 
 
 def rows_within_limit(tests: list[WrittenTest], scope: Scope, earlier_cases: int) -> list[Rows]:
-    """The rows of each test."""
+    """The rows of each test. Raises a problem if the run would have more than `MAX_CASES` cases."""
     all_rows, total = [], earlier_cases
     for test in tests:
         scope.variables = test.constants

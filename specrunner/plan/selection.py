@@ -34,6 +34,7 @@ class Target:
 
 
 def find_targets(arguments: Sequence[str]) -> list[Target]:
+    """The spec files that paths and case ids name, each once. Raises `UsageError` for a missing path."""
     targets: dict[str, Target] = {}
     for argument in arguments:
         path, name = _split(argument)
@@ -52,6 +53,7 @@ def names_of(case: CaseInfo) -> tuple[str, ...]:
 
 
 def check_names(target: Target, cases: list[CaseInfo]) -> None:
+    """Raises `UsageError` if the target names a test or case that its file lacks."""
     known = {name for case in cases for name in names_of(case)}
     for name in target.names:
         if name in known:
@@ -112,6 +114,7 @@ def _shown(file: Path) -> str:
 
 
 def conditions_of(selection: Selection) -> list[Callable[[CaseInfo], bool]]:
+    """A predicate on cases for each filter that is set."""
     conditions: list[Callable[[CaseInfo], bool]] = []
     if keywords := [keyword.casefold() for keyword in selection.keywords]:
         conditions.append(lambda case: any(keyword in case.id.casefold() for keyword in keywords))
@@ -125,6 +128,7 @@ def conditions_of(selection: Selection) -> list[Callable[[CaseInfo], bool]]:
 
 
 def selected(jobs: list[Job], target: Target, conditions: list[Callable[[CaseInfo], bool]]) -> Iterator[Job]:
+    """The jobs, cut down to the cases that the target names and that meet all conditions."""
     if names := set(target.names):
         check_names(target, [case.info for job in jobs for case in job.cases])
     if not target.whole:
@@ -138,7 +142,7 @@ def selected(jobs: list[Job], target: Target, conditions: list[Callable[[CaseInf
 
 
 def unmatched_filters(selection: Selection, cases: Sequence[CaseInfo]) -> Iterator[str]:
-    """A misspelt filter beside a right one would silently run less than was meant."""
+    """A warning for each filter that keeps no case, since a misspelt one would silently run too little."""
 
     def keeps_none(alone: Selection) -> bool:
         return not any(map(conditions_of(alone)[0], cases))

@@ -140,6 +140,7 @@ def _looks_like_arithmetic(text: str) -> bool:
 
 
 def is_well_formed(text: str) -> bool:
+    """Whether `text` parses as one expression."""
     try:
         _prepared(text.replace("^", "**"))
     except BadExpression:
@@ -270,7 +271,7 @@ _CURLY_QUOTED = re.compile("[“”„‘’]([^“”„]*)[“”‘’]")
 
 
 def free_value(node: Scalar, scope: Scope) -> Any:
-    """What the op receives, where nothing says which type is wanted."""
+    """The number, boolean, dtype or text that a scalar means where any type is allowed."""
     text = node.text
     if isinstance(node, DeviceOrDtype):
         return text
@@ -295,7 +296,7 @@ def free_value(node: Scalar, scope: Scope) -> Any:
 
 
 def is_arithmetic(node: Scalar) -> bool:
-    """Text such as `1.2.3` or `50%` is none, but with a variable or a bracket it is broken arithmetic."""
+    """Whether to evaluate the text. `1.2.3` is plain text, but `$n +` is broken arithmetic."""
     text = node.text
     if not _looks_like_arithmetic(text):
         return False
@@ -345,7 +346,7 @@ def number_of(node: Node, scope: Scope) -> Any:
 
 
 def text_of(node: Scalar) -> str:
-    """Text in which a variable would be a mistake."""
+    """The node's text. Raises a problem if a variable stands inside it."""
     if node.has_dollar:
         bare = node.text.replace("$$", "")
         if braced := _BRACED.search(bare):
@@ -362,6 +363,7 @@ def text_of(node: Scalar) -> str:
 
 
 def prose_of(node: Scalar) -> str:
+    """The text with `$$` as a dollar sign, and any `$word` left as it is."""
     text = str(node.text)
     if not text.isascii() and node.plain and (inner := _CURLY_QUOTED.fullmatch(text)):
         raise Problem(node, f'Curly quotes do not quote anything in YAML. Type straight ones:\n"{inner[1]}"')

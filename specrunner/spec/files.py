@@ -35,6 +35,7 @@ class WrittenTest:
     import_paths: tuple[str, ...]
 
     def get(self, key: str) -> Node | None:
+        """The node under `key`, in the test or else in `defaults`."""
         return self.own.get(key) or self.defaults.values.get(key)
 
     def place(self, key: str) -> Node:
@@ -53,6 +54,8 @@ class WrittenTest:
 
 @dataclass(slots=True)
 class SpecFile:
+    """A spec file's tests, and the problems found in it so far."""
+
     source: Source
     folder: str
     title: str = ""
@@ -63,6 +66,7 @@ class SpecFile:
 
 
 def read_spec(file: Path, shown_path: str) -> SpecFile:
+    """Reads a file. Mistakes are collected in the result's `problems`, and never raised."""
     spec = SpecFile(Source(shown_path), os.path.abspath(file.parent))  # noqa: PTH100
     reader = _SpecReader(spec)
     documents = reader.scope.attempt(read_documents, file, spec.source, spec.problems)
@@ -76,6 +80,7 @@ def read_spec(file: Path, shown_path: str) -> SpecFile:
 
 
 def check_variable_name(key: Scalar) -> None:
+    """Raises a problem unless `key` is an identifier."""
     if not key.text.isidentifier():
         advice = "Leave out the `$` here." if key.text.startswith("$") else "Use letters, digits and `_`."
         raise Problem(key, f"{shown(key)} cannot be a variable's name. {advice}")

@@ -26,6 +26,8 @@ _WIDTH = 100
 
 @dataclass(frozen=True, slots=True)
 class Key:
+    """The help on one key of the language, and on the keys under it."""
+
     path: str
     """Such as `parallel.fault.rank`. A check's starts with its name, and a tensor key's with `tensor`."""
     description: str
@@ -35,6 +37,7 @@ class Key:
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return self.path.rpartition(".")[2]
 
 
@@ -76,6 +79,7 @@ def _matching(wanted: str, keys: list[Key]) -> list[Key]:
 
 
 def walk(keys: tuple[Key, ...]) -> Iterator[Key]:
+    """Each key, followed by all keys under it."""
     for key in keys:
         yield key
         yield from walk(key.children)

@@ -89,6 +89,7 @@ def read_mode(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_condition(node: Node, scope: Scope, rule: Rule) -> bool:
+    """Evaluates a condition, such as the one under `when`."""
     node = scalar(node, rule, "a condition, such as `$batch > 1`")
     holds = expressions.evaluate(node, scope)
     if not isinstance(holds, int):
@@ -97,6 +98,7 @@ def read_condition(node: Node, scope: Scope, rule: Rule) -> bool:
 
 
 def read_weights(node: Node, scope: Scope, rule: Rule) -> Weights:
+    """Reads `weights`: a file, `random`, or values by parameter name."""
     if not isinstance(node, Entries):
         text = read_text(scalar(node, rule, "a file, `random`, or values by parameter name"), scope, rule)
         return "random" if text.lower() == "random" else Stored(text)
@@ -110,6 +112,7 @@ def read_weights(node: Node, scope: Scope, rule: Rule) -> Weights:
 
 
 def read_environment(node: Node, scope: Scope, rule: Rule) -> dict[str, str]:
+    """Reads `env` into names and texts that a process's environment can hold."""
     entries = mapping(node, rule)
     values = complete([read_entry(entries, key, rule.language["setting"], scope) for key in entries.keys])
     for place, value in zip(entries.keys.values(), values, strict=True):
@@ -130,6 +133,7 @@ def read_setting(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_autocast(node: Node, scope: Scope, rule: Rule) -> str | None:
+    """The dtype to cast to, or `None` for `false`. `true` is torch's default for the device."""
     if (enabled := boolean_in(node)) is None:
         if (dtype := read_dtype(node, scope, rule)) not in rule.schema["anyOf"][0]["enum"]:
             raise rule.mismatch(node, "`bfloat16`, `float16`, `true` or `false`")
@@ -141,6 +145,7 @@ def read_autocast(node: Node, scope: Scope, rule: Rule) -> str | None:
 
 
 def read_compiler(node: Node, scope: Scope, rule: Rule) -> Literal[True] | str | None:
+    """Reads `compile`: a backend's name, `True` for the default one, or `None` for `false`."""
     enabled = boolean_in(node)
     return read_text(node, scope, rule) if enabled is None else enabled or None
 
@@ -299,4 +304,5 @@ _READERS: dict[str, Reader] = {
 
 @cache
 def language() -> Language:
+    """The rules of the spec language."""
     return Language(spec_schema(), _READERS)

@@ -16,6 +16,8 @@ _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 
 @dataclass(eq=False)
 class Source:
+    """A file's text, and its path as messages show it."""
+
     path: str
     text: str = ""
 
@@ -25,6 +27,7 @@ class Source:
         return _LINE_BREAK.split(self.text)
 
     def line(self, index: int) -> str:
+        """The line at `index`, counted from 0. It is empty past the end of the file."""
         return self.lines[index] if index < len(self.lines) else ""
 
 
@@ -44,7 +47,7 @@ class Node:
 
 @dataclass(slots=True, eq=False)
 class Scalar(Node):
-    """Only its reader knows whether `no` or `2.10` is text, so a scalar stays as it was typed."""
+    """One value as it was typed, since only its reader knows whether `no` or `2.10` is text."""
 
     text: str = ""
     plain: bool = True
@@ -52,6 +55,7 @@ class Scalar(Node):
 
     @property
     def is_empty(self) -> bool:
+        """Whether nothing was typed, not even quotes."""
         return self.plain and not self.text
 
     def piece(self, text: str) -> Scalar:
@@ -61,11 +65,15 @@ class Scalar(Node):
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Items(Node):
+    """A YAML list."""
+
     items: list[Node]
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Entries(Node):
+    """A YAML mapping, with the node of each key and of each value."""
+
     keys: dict[str, Scalar]
     values: dict[str, Node]
     last_line: int = 0
@@ -82,6 +90,7 @@ class Problem(Exception):
         """It is about how a variable is spelt, so it holds whatever value a row gives."""
 
     def diagnostic(self) -> Diagnostic:
+        """The problem as plain data for reports, with its line of source."""
         node = self.node
         line = node.source.line(node.line)
         width = max(1, min(node.width, len(line) - node.column))

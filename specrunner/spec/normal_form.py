@@ -12,6 +12,7 @@ from typing import Any
 
 from specrunner.core.checks import ANY_DTYPE
 from specrunner.core.values import Call, Chain, Computed, Dict, Filled, Formula, Name, Stored, Traits, Written
+from specrunner.core.wording import abridged
 from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem
 from specrunner.spec.rules import Rule
 from specrunner.spec.schema import Violation
@@ -22,7 +23,7 @@ from specrunner.spec.wording import quoted
 _SWITCHES = ("autocast", "axis", "compiler")
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _NO_TRAITS = Traits()
-_LONGEST_MESSAGE = 200
+_LONGEST_MESSAGE = 400
 
 
 def normalised(value: Any, rule: Rule) -> Any:
@@ -86,12 +87,10 @@ def _tensor(tensor: Filled | Written | Stored | Computed) -> dict[str, Any]:
 def report(violations: Iterable[Violation], node: Node, scope: Scope) -> None:
     """Records a problem for each violation, at the part of `node` that its path leads to."""
     for path, message in violations:
-        if len(message) > _LONGEST_MESSAGE:
-            # jsonschema starts with the value, and ends with what is wrong.
-            message = f"{message[: _LONGEST_MESSAGE // 2]}…{message[-_LONGEST_MESSAGE // 2 :]}"
         keys = [step for step in path if isinstance(step, str)]
         name = quoted(".".join(keys)) if keys else "This"
-        scope.problems.append(Problem(_locate(node, path, scope), f"{name} is not valid: {message}."))
+        text = f"{name} is not valid: {abridged(message, _LONGEST_MESSAGE)}."
+        scope.problems.append(Problem(_locate(node, path, scope), text))
 
 
 def _locate(node: Node, path: Iterable[str | int], scope: Scope) -> Node:

@@ -36,6 +36,7 @@ class Language:
 
     @cached_property
     def file(self) -> Rule:
+        """The rule for a whole file."""
         return Rule(self.schema, "A spec", self)
 
     def __getitem__(self, name: str) -> Rule:
@@ -45,6 +46,8 @@ class Language:
 
 
 class Rule:
+    """One part of the schema, with the reader for values that it describes."""
+
     def __init__(self, schema: Schema | bool, label: str, language: Language) -> None:
         self.label = label
         """What messages call the value."""
@@ -56,6 +59,7 @@ class Rule:
         self._takes_null = "null" in self.schema.get("type", ())
 
     def read(self, node: Node, scope: Scope) -> Any:
+        """The typed value of `node`, with variables filled in. Raises `Problem` or `AlreadyReported`."""
         if node.has_dollar or type(node) is Node:
             node = scope.follow(node)
         if type(node) is Scalar and node.plain:
@@ -66,13 +70,16 @@ class Rule:
         return self._reader(node, scope, self)
 
     def mismatch(self, node: Node, wanted: str) -> Problem:
+        """The problem that `node` is not what was `wanted`."""
         return Problem(node, f"{self.label} must be {wanted}, not {shown(node)}.")
 
     def part(self, schema: Schema | bool, label: str | None = None) -> Rule:
+        """The rule for a subschema."""
         return Rule(schema, label or self.label, self.language)
 
     @cached_property
     def properties(self) -> dict[str, Rule]:
+        """The rule for each key of a mapping."""
         return {key: self.part(each, f"`{key}`") for key, each in self.schema.get("properties", {}).items()}
 
     @cached_property
@@ -83,10 +90,12 @@ class Rule:
 
     @cached_property
     def item(self) -> Rule:
+        """The rule for the entries of a list."""
         return self.part(self.schema.get("items", True), f"Each entry of {self.label}")
 
     @cached_property
     def alternatives(self) -> list[Rule]:
+        """The rule for each choice under `anyOf` or `oneOf`."""
         return [self.part(each) for each in self._choices()]
 
     @cached_property
@@ -117,10 +126,12 @@ _COMMA = re.compile(r",(?!\s*[<>=!~])")
 
 
 def read_all(rule: Rule, nodes: Iterable[Node], scope: Scope) -> list[Any]:
+    """Reads every node, so that the problems of all are recorded."""
     return complete([scope.attempt(rule.read, node, scope) for node in nodes])
 
 
 def complete(values: list[Any]) -> list[Any]:
+    """Returns `values`, or raises `AlreadyReported` if one of them is `FAILED`."""
     for value in values:
         if value is FAILED:
             raise AlreadyReported
@@ -139,6 +150,7 @@ def items_of(node: Node) -> list[Node]:
 
 
 def read_array(node: Node, scope: Scope, rule: Rule) -> tuple[Any, ...]:
+    """Reads a list, which may be written as one value or with commas alone."""
     items = items_of(node)
     if not items and rule.schema.get("minItems"):
         raise Problem(node, f"{rule.label} is empty. Give it at least one entry, or remove it.")
@@ -160,6 +172,7 @@ def read_any_of(node: Node, scope: Scope, rule: Rule) -> Any:
 
 
 def mapping(node: Node, rule: Rule) -> Entries:
+    """Returns `node` if it is a mapping, and otherwise raises a problem that shows how to write one."""
     if isinstance(node, Entries):
         return node
     if type(node) is Node:
@@ -193,6 +206,7 @@ def read_entry(entries: Entries, key: str, rule: Rule, scope: Scope) -> Any:
 
 
 def no_value(key: Scalar) -> Problem:
+    """The problem of a key with nothing after its colon."""
     return Problem(
         key,
         f"{quoted(key.text)} has no value. Write one after the colon, or indent the lines that belong to it.",
@@ -200,6 +214,7 @@ def no_value(key: Scalar) -> Problem:
 
 
 def read_object(node: Node, scope: Scope, rule: Rule) -> dict[str, Any]:
+    """Reads a mapping, and records keys that are unknown, missing or without effect."""
     entries = mapping(node, rule)
     values = {}
     for key, place in entries.keys.items():
@@ -295,6 +310,7 @@ _SYNONYMS = {
 
 
 def unknown_key(key: Scalar, rule: Rule) -> Problem:
+    """The problem of a key that `rule` lacks, with the likely spelling or place."""
     where = rule.schema.get("title", rule.label)
     return Problem(key, f"{quoted(key.text)} is not a key of {where}. {_advice(key.text, rule)}")
 

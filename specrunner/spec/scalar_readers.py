@@ -27,18 +27,21 @@ _LIMITS = {
 
 
 def scalar(node: Node, rule: Rule, wanted: str) -> Scalar:
+    """Returns `node` if it is one value, and raises a problem for a list or mapping."""
     if not isinstance(node, Scalar):
         raise rule.mismatch(node, wanted)
     return node
 
 
 def read_boolean(node: Node, scope: Scope, rule: Rule) -> bool:
+    """Reads `true` or `false`, in any of their spellings."""
     if (value := boolean_in(node)) is None:
         raise rule.mismatch(node, "`true` or `false`")
     return value
 
 
 def read_bound(node: Node, scope: Scope, rule: Rule) -> int | float:
+    """Reads a number that may be infinite."""
     number: int | float | None = expressions.number_of(node, scope)
     if number is None or number != number:
         raise _no_number(node, scope, rule, "a number")
@@ -46,6 +49,7 @@ def read_bound(node: Node, scope: Scope, rule: Rule) -> int | float:
 
 
 def read_number(node: Node, scope: Scope, rule: Rule) -> int | float:
+    """Reads a finite number within the schema's limits."""
     number = read_bound(node, scope, rule)
     if abs(number) > sys.float_info.max:
         raise rule.mismatch(node, "a finite number")
@@ -53,6 +57,7 @@ def read_number(node: Node, scope: Scope, rule: Rule) -> int | float:
 
 
 def read_integer(node: Node, scope: Scope, rule: Rule) -> int:
+    """Reads a whole number within the schema's limits."""
     if (number := expressions.number_of(node, scope)) is None:
         raise _no_number(node, scope, rule, "a whole number")
     return whole(number, node, rule)
@@ -75,6 +80,7 @@ def _no_number(node: Node, scope: Scope, rule: Rule, wanted: str) -> Problem:
 
 
 def whole(number: Any, node: Node, rule: Rule) -> int:
+    """`number` as an `int`. Raises a problem if it has a fraction or is beyond the schema's limits."""
     if type(number) is float and number.is_integer():
         number = int(number)
     if type(number) is not int:
@@ -99,6 +105,7 @@ def _within_limits(number: int | float, node: Node, rule: Rule) -> int | float:
 
 
 def read_text(node: Node, scope: Scope, rule: Rule) -> str:
+    """Reads text that is not empty."""
     node = scalar(node, rule, "text")
     if node.has_dollar and node.plain and expressions.is_arithmetic(node):
         return str(expressions.evaluate(node, scope))
@@ -108,6 +115,7 @@ def read_text(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_prose(node: Node, scope: Scope, rule: Rule) -> str:
+    """Reads a name, title or reason, in which `$word` is no variable."""
     if type(node) is Node:
         raise AlreadyReported
     return expressions.prose_of(
@@ -116,10 +124,12 @@ def read_prose(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_enum(node: Node, scope: Scope, rule: Rule) -> Any:
+    """Reads one of the schema's `enum`."""
     return choice(node, scope, rule, rule.schema["enum"])
 
 
 def choice(node: Node, scope: Scope, rule: Rule, options: list[Any]) -> Any:
+    """The option that `node` spells, whatever its letter case, dashes and underscores."""
     node = scalar(node, rule, f"one of {listed(options)}")
     typed = spelling(node.text)
     for option in options:
@@ -139,6 +149,7 @@ def spelling(word: str) -> str:
 
 
 def read_dtype(node: Node, scope: Scope, rule: Rule) -> str:
+    """Reads a dtype or its alias into torch's name for it."""
     text = expressions.text_of(scalar(node, rule, "one dtype, such as `float32`"))
     if not (name := words.dtype_named(text)):
         raise Problem(node, words.not_a_dtype(text))
@@ -146,6 +157,7 @@ def read_dtype(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_device(node: Node, scope: Scope, rule: Rule) -> str:
+    """Reads a device into torch's name for it."""
     text = expressions.text_of(scalar(node, rule, "one device, such as `cpu` or `cuda:1`"))
     if not (name := words.device_named(text)):
         raise Problem(node, words.not_a_device(text))
@@ -153,11 +165,13 @@ def read_device(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_duration(node: Node, scope: Scope, rule: Rule) -> float:
+    """Reads a time into seconds."""
     seconds = float(_quantity(scalar(node, rule, "a time, such as `90s`"), scope, words.parse_duration))
     return _within_limits(seconds, node, rule)
 
 
 def read_size(node: Node, scope: Scope, rule: Rule) -> int:
+    """Reads a size into bytes."""
     return int(_quantity(scalar(node, rule, "a size, such as `200MB`"), scope, words.parse_size))
 
 
@@ -172,6 +186,7 @@ def _quantity(node: Scalar, scope: Scope, parse: Callable[[str], float]) -> floa
 
 
 def read_versions(node: Node, scope: Scope, rule: Rule) -> str:
+    """Reads a version specifier. A bare version means that one or any later."""
     # Imported late, since few specs need it and it takes as long as reading a hundred tests.
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -186,6 +201,7 @@ def read_versions(node: Node, scope: Scope, rule: Rule) -> str:
 
 
 def read_package(node: Node, scope: Scope, rule: Rule) -> str:
+    """Reads a package's name, with or without a version specifier."""
     text = read_text(node, scope, rule).strip()
     found = re.fullmatch(r"\w[\w.-]*\s*([<>=!~].*)?", text)
     if not found or not isinstance(node, Scalar):

@@ -22,16 +22,19 @@ _EXTRA_FRAMES = 3000
 
 
 def schema_text() -> str:
+    """The schema's JSON, from the installed package or else from the checkout."""
     return (_IN_WHEEL if _IN_WHEEL.exists() else _IN_CHECKOUT).read_text(encoding="utf-8")
 
 
 @cache
 def spec_schema() -> Schema:
+    """The parsed schema. All callers share it."""
     schema: Schema = json.loads(schema_text())
     return schema
 
 
 def definition(name: str) -> Schema:
+    """One entry of the schema's `$defs`."""
     found: Schema = spec_schema()["$defs"][name]
     return found
 

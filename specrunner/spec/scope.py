@@ -1,4 +1,4 @@
-"""The variables of one row, and the memory of what was already read with them.
+"""The variables of one row, and a cache of the values that were read with them.
 
 A variable is bound to a node, not to a value. So `$x` is an op under `op` and a tensor under `inputs`, each
 value is checked where it lands, and a mistake points at the row that holds it.
@@ -47,6 +47,8 @@ class _Reading(NamedTuple):
 
 
 class Scope:
+    """What a reader works with: the variables in force, and the lists that collect problems."""
+
     def __init__(self, problems: list[Problem], variables: dict[str, Any] | None = None) -> None:
         self.variables = variables or {}
         self.problems = problems
@@ -59,11 +61,12 @@ class Scope:
         self._sizes: dict[Node, int | None] = {}
 
     def begin_test(self, constants: dict[str, Node], problems: list[Problem]) -> None:
-        """Only what the last test read is kept: that shares `defaults`, and holds the memory flat."""
+        """Starts a new test. Only the last test's readings are kept, which saves reading `defaults` again."""
         self.variables, self.problems, self.used = constants, problems, set()
         self._earlier_readings, self._readings = self._readings, {}
 
     def set_named_values(self, names: frozenset[str]) -> None:
+        """Sets the names under `inputs` and `given`, which formulas may use."""
         self.variables[_NAMED_VALUES] = names
 
     def is_named_value(self, name: str) -> bool:
@@ -122,6 +125,7 @@ class Scope:
         return node
 
     def lookup(self, reference: str, place: Node) -> Node:
+        """The node that `name.key.key` stands for. Raises a problem at `place` if there is none."""
         node, rest = self.reach(reference, place)
         if rest and type(node) is not Node:
             reached = quoted("$" + reference.removesuffix("." + ".".join(rest)))

@@ -49,6 +49,7 @@ _CALL_EXAMPLE = "{nn.Linear: {in_features: 4, out_features: 2}}"
 
 
 def read_value(node: Node, scope: Scope, rule: Rule) -> Value:
+    """Reads a scalar, a list, a tensor, a dict or a call."""
     if isinstance(node, Scalar):
         value: Value = expressions.free_value(node, scope)
         if type(value) is str and node.plain:
@@ -110,6 +111,7 @@ def _is_formula(node: Scalar, scope: Scope) -> bool:
 
 
 def read_named_values(node: Node, scope: Scope, rule: Rule) -> dict[str, Value]:
+    """Reads a mapping of names to values, such as `inputs`."""
     entries = mapping(node, rule)
     value = rule.language["value"]
     for key, place in entries.keys.items():
@@ -120,11 +122,12 @@ def read_named_values(node: Node, scope: Scope, rule: Rule) -> dict[str, Value]:
 
 
 def name_in_formulas(key: str) -> str:
-    """Python reads some letters as others, such as the micro sign as mu."""
+    """The name as Python reads it, which turns the micro sign into mu, for example."""
     return unicodedata.normalize("NFKC", key) if key.isidentifier() else key
 
 
 def read_op(node: Node, scope: Scope, rule: Rule) -> Op:
+    """Reads a dotted name, a call, a chain or a formula."""
     if isinstance(node, Items):
         if not node.items:
             raise Problem(node, f"{rule.label} is an empty list. List the layers to apply, or name one op.")
@@ -146,6 +149,7 @@ def read_op(node: Node, scope: Scope, rule: Rule) -> Op:
 
 
 def read_dotted_name(node: Node, scope: Scope, rule: Rule) -> Name:
+    """Reads a name such as `mylib.ops.swish`."""
     text = expressions.text_of(node).strip() if isinstance(node, Scalar) else ""
     if not DOTTED.fullmatch(text) or isinstance(node, DeviceOrDtype):
         raise rule.mismatch(node, "a dotted name, such as `mylib.ops.swish`")
@@ -155,6 +159,7 @@ def read_dotted_name(node: Node, scope: Scope, rule: Rule) -> Name:
 
 
 def read_factory(node: Node, scope: Scope, rule: Rule) -> Name | Call:
+    """Reads a dotted name with or without arguments, as `optimizer` takes."""
     if isinstance(node, Entries):
         return _call(node, scope, rule)
     if not (isinstance(node, Scalar) and DOTTED.fullmatch(node.text)):
@@ -212,6 +217,7 @@ _FORBIDDEN: dict[type, str] = {
 
 
 def read_formula(node: Node, scope: Scope, rule: Rule) -> Formula:
+    """Parses a formula and binds its variables, without running it."""
     if not isinstance(node, Scalar):
         raise rule.mismatch(node, "a formula (in quotes, if it starts with a bracket)")
     if isinstance(node, DeviceOrDtype):
@@ -334,6 +340,7 @@ def _why_impossible(filled: Filled) -> str | None:
 
 
 def read_shape(node: Node, scope: Scope, rule: Rule) -> tuple[int, ...]:
+    """Reads `[3, 4]`, `(3, 4)`, `3x4` or one size."""
     if isinstance(node, Entries):
         raise rule.mismatch(node, "a list of sizes, such as `[3, 4]`")
     if isinstance(node, Scalar):
@@ -349,6 +356,7 @@ def read_shape(node: Node, scope: Scope, rule: Rule) -> tuple[int, ...]:
 
 
 def read_fill(node: Node, scope: Scope, rule: Rule) -> Any:
+    """Reads a fill's name, or the one value of all entries."""
     if (number := expressions.number_of(node, scope)) is not None:
         return number
     if (flag := boolean_in(node)) is not None:
@@ -359,6 +367,7 @@ def read_fill(node: Node, scope: Scope, rule: Rule) -> Any:
 
 
 def read_axis(node: Node, scope: Scope, rule: Rule) -> int | None:
+    """Reads an axis, or `None` for `false`."""
     if boolean_in(node) is False:
         return None
     if expressions.number_of(node, scope) is None:
@@ -367,6 +376,7 @@ def read_axis(node: Node, scope: Scope, rule: Rule) -> int | None:
 
 
 def read_numbers(node: Node, scope: Scope, rule: Rule) -> Any:
+    """Reads a number, or rectangular nested lists of numbers."""
     values = _nested_numbers(node, scope)
     if _shape_of(values) is None:
         raise Problem(

@@ -1,4 +1,4 @@
-"""Phrases that many messages share."""
+"""Quotes an author's text in diagnostics, and suggests what a misspelt word or path meant."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+from specrunner.core.wording import joined_with
 from specrunner.spec.nodes import Entries, Items, Node, Scalar
 
 _LONGEST_QUOTE = 60
 
 
 def quoted(text: str) -> str:
+    """The text in backticks: on one line, cut if it is long, and with unprintable characters named."""
     text = re.sub(r"[ \t\n]+", " ", text[: 2 * _LONGEST_QUOTE]).strip(" ")
     if not text.isprintable():
         text = "".join(each if each.isprintable() else f"<U+{ord(each):04X}>" for each in text)
@@ -21,17 +23,19 @@ def quoted(text: str) -> str:
 
 
 def listed(words: Iterable[object], last: str = "or") -> str:
-    *others, final = [quoted(str(word)) for word in words]
-    return f"{', '.join(others)} {last} {final}" if others else final
+    """Such as "`a`, `b` or `c`". There must be at least one word."""
+    return joined_with(last, (quoted(str(word)) for word in words))
 
 
 def shown(node: Node) -> str:
+    """What a message calls a node: its text, or its kind."""
     if isinstance(node, Scalar):
         return quoted(node.text) if node.text.strip() else "empty text"
     return "a list" if isinstance(node, Items) else "a mapping" if isinstance(node, Entries) else "this"
 
 
 def closest(word: str, known: Collection[str]) -> str | None:
+    """The known word that `word` is most likely a misspelling of."""
     by_lower_case = {each.lower(): each for each in known}
     word = unicodedata.normalize("NFKC", word[:200]).lower()
     # One wrong letter is too large a share of a short word for difflib.
@@ -49,6 +53,8 @@ def suggestion(word: str, known: Collection[str], otherwise: str = "Choose from"
 
 
 def nearest_path(missing: Path) -> Path | None:
+    """The entry of the same folder that a missing path is most likely a misspelling of."""
+
     def same_suffix(path: Path) -> bool:
         return path.suffix == missing.suffix
 

@@ -73,11 +73,13 @@ def number_in(text: str) -> int | float | None:
 
 
 def dtype_named(text: str) -> str | None:
+    """Torch's name for the dtype that `text` spells, or `None`."""
     name = text.strip().lower().removeprefix("torch.")
     return name if name in _dtypes() else _DTYPE_ALIASES.get(name)
 
 
 def not_a_dtype(text: str) -> str:
+    """The message for text that is no dtype."""
     name = text.lower().removeprefix("torch.")
     return f"{quoted(text)} is not a dtype. {suggestion(_DTYPE_NICKNAMES.get(name, name), _dtypes())}"
 
@@ -88,6 +90,7 @@ def _dtypes() -> list[str]:
 
 
 def device_named(text: str) -> str | None:
+    """Torch's name for the device that `text` spells, or `None`."""
     found = _DEVICE.fullmatch(text.strip().lower().replace("gpu", "cuda"))
     if not found:
         return None
@@ -95,6 +98,7 @@ def device_named(text: str) -> str | None:
 
 
 def not_a_device(text: str) -> str:
+    """The message for text that is no device."""
     kinds = definition("device")["anyOf"][0]["enum"]
     return f"{quoted(text)} is not a device. {suggestion(text, kinds)} One GPU among several is `cuda:1`."
 

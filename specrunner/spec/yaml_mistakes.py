@@ -63,6 +63,7 @@ _UNCLOSED = {"flow mapping": "`{`", "flow sequence": "`[`", "quoted scalar": "qu
 
 
 def unreadable(error: ReaderError, data: bytes, source: Source) -> Problem:
+    """The problem of a file that is not Unicode, or that holds a control character."""
     source.text = data.decode("utf-8", "replace")
     if error.encoding == "unicode":
         before = source.text.partition(chr(error.character))[0]
@@ -77,6 +78,7 @@ def unreadable(error: ReaderError, data: bytes, source: Source) -> Problem:
 
 
 def refuse_odd_spaces(source: Source) -> None:
+    """Raises a problem if a no-break space stands where YAML needs an ordinary one."""
     if not source.text.isascii() and (found := _ODD_INDENT.search(source.text)):
         raise Problem(
             _place_after(source.text[: found.start(1)], source),
@@ -86,6 +88,7 @@ def refuse_odd_spaces(source: Source) -> None:
 
 
 def syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
+    """Words the parser's error as the typing mistake that most likely caused it."""
     mark = error.problem_mark
     here = Node(source, mark.line, mark.column) if mark else Node(source)
     start = Node(source, error.context_mark.line, error.context_mark.column) if error.context_mark else here
@@ -136,15 +139,18 @@ def _broken_key(place: Node) -> Problem | None:
 
 
 def tag_problem(place: Node, tag: str) -> Problem:
+    """The problem of a YAML tag such as `!!python/object`."""
     return Problem(place, f"A spec takes no YAML tags, and {quoted(tag)} is one. If it is text, quote it.")
 
 
 def missing_anchor(place: Node, name: str, anchors: Collection[str]) -> Problem:
+    """The problem of an alias whose anchor is not defined above it."""
     advice = suggestion(name, anchors, "There is") if anchors else "Define it first."
     return Problem(place, f"No anchor {quoted(f'&{name}')} is complete above this line. {advice}")
 
 
 def repeated_key(first: Scalar, second: Scalar) -> Problem:
+    """The problem of a key that a mapping holds twice."""
     advice = "Start each test with a dash: `- name: ...`." if first.text == "name" else "Keep one of them."
     lines = f"on line {first.line + 1} and on line {second.line + 1}"
     return Problem(second, f"{quoted(first.text)} is written twice, {lines}. {advice}")
