@@ -81,6 +81,8 @@ def _facts(case: Case, setup: Setup, test: WrittenTest) -> Iterator[tuple[str, s
         yield from (("Parallel", words) for words in others)
     if setup.mode in TRAINING_MODES and case.check.manifest.judges_training:
         yield from (("Training", words) for words in _training(setup.train or Train(), setup))
+    elif setup.train:
+        yield "Training", f"none: {case.check.name} looks at the untrained op, whatever `train` says"
     yield from (("Check", words) for words in _check(case, setup))
     yield from (("Tolerance", words) for words in _tolerance(case.check, setup, test))
     yield from (("Runs", words) for words in _conditions(case, setup))
@@ -136,6 +138,8 @@ def _conditions(case: Case, setup: Setup) -> Iterator[str]:
     yield from (f"with the setting {each}" for each in _changed(setup.settings, setup))
     if case.known_failure is not None:
         yield f"as a known failure: it is skipped if it fails, and fails if it passes. {case.known_failure}"
+        if case.known_message:
+            yield f'and stays a failure if its report lacks "{case.known_message}"'
 
 
 def _changed(record: Any, setup: Setup, *already_said: str) -> Iterator[str]:

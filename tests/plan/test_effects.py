@@ -105,3 +105,10 @@ def test_a_default_train_that_a_test_has_no_use_for_is_a_warning(tmp_path):
     assert not valid_plan(TRAINED_BY_DEFAULT, selection=Selection(keywords=("trains",))).warnings
     done = cli(write(tmp_path, {"a.yaml": TRAINED_BY_DEFAULT}), "validate", "a.yaml")
     assert (done.returncode, done.stdout.count("`train` has no effect")) == (0, 1)
+
+
+def test_explain_says_which_checks_look_at_the_untrained_op(tmp_path):
+    write(tmp_path, {"a.yaml": TRAINED_BY_DEFAULT})
+    before, after = cli(tmp_path, "explain", "a.yaml::trains").stdout.split("::loss_decreases")
+    assert "gradcheck looks at the untrained op" in before
+    assert "untrained" not in after
