@@ -7,7 +7,8 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from decimal import Decimal
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -15,20 +16,27 @@ from torch import Tensor
 
 from specrunner.core.checks import Check
 from specrunner.core.findings import Finding, NotFinite
+from specrunner.core.mismatches import Part
 from specrunner.core.results import Status, Verdict, passed, verdict_of
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import Bounds
-from specrunner.core.values import Computed, Dict, Filled, Value, Written
+from specrunner.core.values import Computed, Dict, Filled, Formula, Value, Written, parts_of
 from specrunner.core.wording import suggestion
 from specrunner.runtime.backward import differentiable_outputs, send_back
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, op_code
+from specrunner.runtime.indices import compare_indices_exactly
 from specrunner.runtime.inputs import Values, spells_nan
-from specrunner.runtime.nested import children, leaves, map_tensors, tensors_in
+from specrunner.runtime.nested import children, contents, frozen, leaves, map_tensors, tensors_in
+from specrunner.runtime.reruns import Computation
+from specrunner.runtime.rounding import allow_for_rounding
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, first_of, is_inexact, name_of, not_finite, widened
 from specrunner.runtime.trial import Trial
 from specrunner.training.rank import Rank, RankRecorder
+
+_Sides: TypeAlias = tuple[Computation, Computation | None]
+"""How to compute the value again, and the expected one unless that is written out."""
 
 
 @dataclass(frozen=True)
@@ -105,21 +113,50 @@ class Gradients:
 
 def check(trial: Trial) -> Verdict:
     """Runs the op once, with a backward if a formula uses `grad`, and tests each statement."""
-    subject = trial.subject()
-    # `equals` sees the arguments as they were drawn, or an in-place op would be compared with itself.
-    before = subject.arguments.copies().named if "equals" in trial.settings else {}
-    output = subject.forward(subject.arguments)
-    results = {"output": output, "model": subject.model}
-    if _mentions("grad", trial.settings):
-        results["grad"] = Gradients(subject.arguments.named, _gradients_of_sum(subject, output))
-    named = subject.arguments.named
-    verdict = _test_statements(trial.check, subject.values, named | results, before | results)
+    subject, settings = trial.subject(), trial.settings
+
+    def computation(side: int) -> Computation:
+        def run(rebuilt: Subject) -> dict[Part, Any]:
+            scope, equals_scope = _scopes(rebuilt, settings)
+            name, actual = _value(settings, rebuilt.values, scope)
+            return {
+                Part(name): _aligned(
+                    frozen(actual), _expected(settings["equals"], rebuilt.values, equals_scope)
+                )[side]
+            }
+
+        return Computation(subject, run)
+
+    sides = None
+    if "equals" in settings:
+        is_computed = any(
+            isinstance(each, Formula) and each.names & {"output", "model", "grad", *subject.arguments.named}
+            for each in parts_of([settings["equals"]])
+        )
+        sides = computation(0), computation(1) if is_computed else None
+    verdict = _test_statements(trial.check, subject.values, *_scopes(subject, settings), sides)
     hidden = (
         f"In `expect`, `{name}` is not your value of that name, but what the case produced. Rename the value."
-        for name in results
-        if name in named and verdict.status.is_bad and _mentions(name, trial.settings)
+        for name in ("output", "model", "grad")
+        if name in subject.arguments.named and verdict.status.is_bad and _mentions(name, settings)
     )
     return dataclasses.replace(verdict, details=(*verdict.details, *hidden))
+
+
+def _scopes(subject: Subject, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Runs the op, and returns the names for `of` and those for `equals`."""
+    # `equals` sees the arguments as they were drawn, or an in-place op would be compared with itself.
+    before = subject.arguments.copies().named if "equals" in settings else {}
+    results = {"output": subject.forward(subject.arguments), "model": subject.model}
+    if _mentions("grad", settings):
+        results["grad"] = Gradients(subject.arguments.named, _gradients_of_sum(subject, results["output"]))
+    return subject.arguments.named | results, before | results
+
+
+def _value(settings: Mapping[str, Any], values: Values, scope: Mapping[str, Any]) -> tuple[str, Any]:
+    """What the statements are about, and its name."""
+    formula = settings.get("of")
+    return (formula.text, values.evaluate(formula, scope)) if formula else ("output", scope["output"])
 
 
 class Recorder(RankRecorder):
@@ -159,12 +196,14 @@ def _gradients_of_sum(subject: Subject, output: Any) -> dict[str, Tensor | None]
 
 
 def _test_statements(
-    check: Check, values: Values, scope: Mapping[str, Any], equals_scope: Mapping[str, Any]
+    check: Check,
+    values: Values,
+    scope: Mapping[str, Any],
+    equals_scope: Mapping[str, Any],
+    sides: _Sides | None = None,
 ) -> Verdict:
     """Tests each statement. `of` is worked out in `scope`, and formulas under `equals` in `equals_scope`."""
-    formula = check.settings.get("of")
-    name = formula.text if formula else "output"
-    actual = values.evaluate(formula, scope) if formula else scope["output"]
+    name, actual = _value(check.settings, values, scope)
     for key, statement in _STATEMENTS.items():
         if key in check.settings and (problem := statement(name, actual, check.settings[key])):
             return verdict_of(problem, kind="Mismatch")
@@ -172,7 +211,7 @@ def _test_statements(
         if key in check.settings and (problem := _outside(name, actual, key, check, values.setup)):
             return verdict_of(problem)
     if "equals" in check.settings:
-        return _equals(name, actual, check, values, equals_scope)
+        return _equals(name, actual, check, values, equals_scope, sides)
     return passed()
 
 
@@ -232,14 +271,16 @@ def _outside(name: str, actual: Any, key: str, check: Check, setup: Setup) -> Fi
 
 
 def _numbers(name: str, actual: Any) -> dict[str, Tensor]:
-    entries = {part: as_entries(leaf) for part, leaf in leaves(actual, name)}
+    entries = {part: as_entries(leaf) for part, leaf in contents(actual, name).items()}
     found = {part: tensor for part, tensor in entries.items() if tensor is not None and tensor.numel()}
     if not found:
         raise BuildError(f"Nothing was compared: `{name}` is {actual!r:.60}, which holds no number.")
     return found
 
 
-def _equals(name: str, actual: Any, check: Check, values: Values, scope: Mapping[str, Any]) -> Verdict:
+def _equals(
+    name: str, actual: Any, check: Check, values: Values, scope: Mapping[str, Any], sides: _Sides | None
+) -> Verdict:
     described = check.settings["equals"]
     if isinstance(described, Computed) and described.formula.text == name == "output":
         raise BuildError("`equals: output` compares the output with itself. Write the value it should have.")
@@ -251,12 +292,25 @@ def _equals(name: str, actual: Any, check: Check, values: Values, scope: Mapping
         dtypes = (actual_dtype, expected_dtype) if is_inexact(actual_dtype) else (actual_dtype,)
         return check.bounds(values.setup, *map(name_of, (*dtypes, *behind_floats * is_inexact(actual_dtype))))
 
+    # The formula may call the op again, which may write to the same memory.
+    actual = frozen(actual)
     expected = _expected(described, values, scope)
-    comparison = Comparison(bounds, nan_equals_nan=spells_nan(described))
+    comparison = Comparison(bounds, nan_equals_nan=spells_nan(described), resolution=_resolution(described))
     comparison.add(name, *_aligned(actual, expected))
+    if sides:
+        compare_indices_exactly(comparison, sides[0], check)
+        allow_for_rounding(comparison, *sides)
     verdict = comparison.verdict()
     # `equals: null` and `equals: []` are statements too, though they hold no number.
     return passed() if verdict.status is Status.ERROR and described in (None, []) else verdict
+
+
+def _resolution(described: Value) -> float:
+    """Half a unit in the last decimal place of the written numbers, if they look rounded."""
+    numbers = parts_of([described.values if isinstance(described, Written) else described])
+    places = [Decimal(repr(each)).as_tuple().exponent for each in numbers if type(each) is float]
+    last = min((each for each in places if isinstance(each, int)), default=0)
+    return 0.5 * 10.0**last if last < -1 else 0.0
 
 
 def _expected(described: Value, values: Values, scope: Mapping[str, Any]) -> Any:

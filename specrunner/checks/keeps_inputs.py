@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from specrunner.core.mismatches import GoneOrNew, Part
 from specrunner.core.results import Verdict
-from specrunner.runtime.backward import differentiable_outputs, frozen, random_gradients, send_back
+from specrunner.runtime.backward import differentiable_outputs, random_gradients, send_back
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError
-from specrunner.runtime.nested import leaves
+from specrunner.runtime.nested import contents, frozen
 from specrunner.runtime.torch_internals import version_of
 from specrunner.runtime.trial import Trial
 
@@ -21,10 +22,12 @@ def check(trial: Trial) -> Verdict:
     """Compares the inputs before and after a forward, and again after its backward."""
     subject = trial.subject()
     arguments = subject.arguments.copies()
-    if not (tensors := arguments.tensors()):
+    before = _contents(arguments.named)
+    if not any(isinstance(part, Tensor | np.ndarray | list) for part in before.values()):
         raise BuildError("`keeps_inputs` has nothing to watch: the op is given no tensor.")
     comparison = Comparison(trial.bounds, "its earlier value", nan_equals_nan=True)
-    before, versions = _contents(arguments.named), {name: version_of(t) for name, t in tensors.items()}
+    tensors = arguments.tensors()
+    versions = {name: version_of(tensor) for name, tensor in tensors.items()}
 
     output = subject.forward(arguments)
     _compare(comparison, _contents(arguments.named), before, "The forward changed its input {}, which")
@@ -50,10 +53,10 @@ def check(trial: Trial) -> Verdict:
 def _contents(named: Mapping[str, Any]) -> dict[str, Any]:
     """Flat, so that the record outlasts an op that adds to a list or takes from a dict."""
     return {
-        full: frozen(leaf, full)
+        full: frozen(leaf)
         for name, value in named.items()
-        for full, leaf in leaves(value, name)
-        if isinstance(leaf, Tensor | int | float | str)
+        for full, leaf in contents(value, name).items()
+        if isinstance(leaf, Tensor | np.ndarray | set | bytearray | int | float | str)
     }
 
 

@@ -4,37 +4,41 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from specrunner.core.mismatches import Part
 from specrunner.core.results import Verdict, skipped
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import least_precise
 from specrunner.core.values import Formula
-from specrunner.runtime.backward import Observation, compare_gradients, has_written_nan, observe
+from specrunner.runtime.backward import Observation, compare_gradients, has_written_nan, observe, rounded_to
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.compiling import compiled_forward, fresh_compiler
 from specrunner.runtime.errors import BuildError, OpRaised
+from specrunner.runtime.indices import compare_indices_exactly
 from specrunner.runtime.inputs import is_present
 from specrunner.runtime.nested import tensors_in
 from specrunner.runtime.references import (
     as_reference,
     build_reference,
     in_layout,
+    pair_weights,
     rearranged,
     share_arguments,
-    share_weights,
     with_op,
 )
+from specrunner.runtime.reruns import Computation
+from specrunner.runtime.rounding import allow_for_rounding
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import SPARSE_LAYOUTS, dtype_named, is_inexact, name_of
 from specrunner.runtime.trial import Trial
 
-_VARIATIONS = ("compile", "device", "dtype", "layout", "options")
+_VARIATIONS = ("autocast", "compile", "device", "dtype", "layout", "options", "weights")
 
 
 def check(trial: Trial) -> Verdict:
@@ -43,46 +47,129 @@ def check(trial: Trial) -> Verdict:
     if (device := _reference_device(trial)) is None:
         return skipped(f"Needs the device {settings['device']} for the reference.")
     setup = _reference_setup(trial.setup, settings)
-    if (
-        setup == trial.setup
-        and device == trial.device
-        and not settings.keys() & {"layout", "compile", "numpy"}
-    ):
+    differs_otherwise = settings.keys() & {"layout", "compile", "numpy"} or settings.get(
+        "weights", "copy"
+    ) not in (
+        "copy",
+        trial.setup.weights or "own",
+    )
+    if setup == trial.setup and device == trial.device and not differs_otherwise:
         raise BuildError(
             "Nothing differs in the reference, so the op would be compared with itself.",
             f"This case already has that {_written(settings, ('op', *_VARIATIONS))}. Give the reference "
             "another, or move the check to a test that leaves this case out.",
         )
-    subject = trial.subject()
-    subject.move_off_constants()
-    with _blame(settings):
-        reference = build_reference(trial, setup, device)
-    if settings.keys() & {"op", *_VARIATIONS} == {"dtype"} and _dtypes(subject) == _dtypes(reference):
-        raise BuildError(
-            f"`dtype: {setup.dtype}` has no effect: every input is whole or names its own dtype."
+    sides = _Sides(trial, setup, device)
+    if one_sided := sides.actual.held ^ sides.expected.held:
+        # A gradient that goes into one side's cache only would make all the others differ.
+        sides = _Sides(trial, setup, device, without=sides.actual.held | one_sided)
+    return sides.verdict()
+
+
+class _Sides:
+    """The op and its reference, built and run once."""
+
+    def __init__(
+        self, trial: Trial, setup: Setup, device: torch.device, without: Collection[str] = ()
+    ) -> None:
+        self.trial, self.settings, self.without = trial, trial.settings, without
+        self.backward = self.settings.get("gradients", True) and not self.settings.get("numpy")
+        self.dtype = least_precise(trial.setup.dtype, setup.dtype)
+        self.subject = subject = trial.subject()
+        with _blame(self.settings):
+            self.reference = reference = build_reference(trial, setup, device)
+        if self.settings.keys() & {"op", *_VARIATIONS} == {"dtype"} and _dtypes(subject) == _dtypes(
+            reference
+        ):
+            raise BuildError(
+                f"`dtype: {setup.dtype}` has no effect: every input is whole or names its own dtype."
+            )
+        self.shared = pair_weights(subject, reference, self.settings.get("weights"))
+        self.shared |= share_arguments(subject, reference, self.settings.get("options", ()))
+        self._arrange(reference)
+
+        self.op = Computation(subject, lambda each: self._parts(self._observe_op(each)))
+        self.other = Computation(
+            reference, lambda each: self._parts(self._observe_reference(each)), self._arrange
         )
-    share_weights(subject, reference)
-    shared = share_arguments(subject, reference, settings.get("options", ())) | set(subject.parameters())
-    if "layout" in settings:
-        reference.arguments = rearranged(reference.arguments, settings["layout"])
+        self.actual = self._observe_op(subject)
+        with _blame(self.settings):
+            self.expected = self._observe_reference(reference)
 
-    backward = settings.get("gradients", True) and not settings.get("numpy")
-    coarsest = dtype_named(least_precise(trial.setup.dtype, setup.dtype))
-    actual = observe(
-        subject, subject.forward(), backward=backward, adapt=functools.partial(_rounded, coarsest)
-    )
-    with _blame(settings):
-        expected = _observe_reference(reference, settings, backward, coarsest)
+    def verdict(self) -> Verdict:
+        settings, actual, expected = self.settings, self.actual, self.expected
+        comparison = Comparison(
+            self.trial.bounds, "the reference", nan_equals_nan=has_written_nan(self.subject)
+        )
+        comparison.add("output", actual.output, expected.output)
+        if _shapes(actual.output) == _shapes(expected.output):
+            names = [name for name in {**actual.gradients, **expected.gradients} if self._is_comparable(name)]
+            gradients = (
+                {name: self._stored(name, each.gradients.get(name)) for name in names}
+                for each in (actual, expected)
+            )
+            comparison.notes += compare_gradients(comparison, *gradients)
+        if settings.get("gradients") and not actual.gradients:
+            raise BuildError("`gradients: true` has no effect, since no input or parameter has a gradient.")
+        compare_indices_exactly(comparison, self.op, self.trial.check)
+        allow_for_rounding(
+            comparison,
+            self.op,
+            # Compiled code would have to be compiled again, and no cast inside it could be widened.
+            None if "compile" in settings else self.other,
+            both_under_test="op" not in settings and not settings.get("numpy"),
+            dtypes=(self.dtype, self.reference.setup.settings.autocast or self.dtype),
+        )
+        notes = (
+            () if settings.keys() & {"dtype", "autocast"} else _other_dtypes(actual.output, expected.output)
+        )
+        return comparison.verdict(*_what_the_reference_is(settings), notes=notes)
 
-    comparison = Comparison(trial.bounds, "the reference", nan_equals_nan=has_written_nan(subject))
-    comparison.add("output", actual.output, expected.output)
-    if _shapes(actual.output) == _shapes(expected.output):
-        gradients = _comparable_gradients(subject, actual, reference, expected, shared)
-        comparison.notes += compare_gradients(comparison, *gradients)
-    if settings.get("gradients") and not actual.gradients:
-        raise BuildError("`gradients: true` has no effect, since no input or parameter has a gradient.")
-    notes = () if "dtype" in settings else _other_dtypes(actual.output, expected.output)
-    return comparison.verdict(*_what_the_reference_is(settings), notes=notes)
+    def _arrange(self, reference: Subject) -> None:
+        if "layout" in self.settings:
+            reference.arguments = rearranged(reference.arguments, self.settings["layout"])
+
+    def _observe_op(self, subject: Subject) -> Observation:
+        adapt = functools.partial(rounded_to, dtype_named(self.dtype))
+        return observe(subject, subject.forward(), backward=self.backward, adapt=adapt, without=self.without)
+
+    def _observe_reference(self, reference: Subject) -> Observation:
+        def adapt(gradient: Tensor) -> Tensor:
+            # A backward kernel can ignore the strides of its incoming gradient as well.
+            layout, rounded = self.settings.get("layout"), rounded_to(dtype_named(self.dtype), gradient)
+            dense = layout and layout not in SPARSE_LAYOUTS and gradient.layout is torch.strided
+            return in_layout(rounded, str(layout)) if dense else rounded
+
+        observed = functools.partial(
+            observe, reference, backward=self.backward, adapt=adapt, without=self.without
+        )
+        if self.settings.get("numpy"):
+            return observed(reference.forward(reference.arguments.copies().map(_as_array)))
+        if "compile" not in self.settings:
+            return observed(reference.forward())
+        with fresh_compiler():
+            return observed(compiled_forward(reference, self.settings["compile"]))
+
+    def _parts(self, seen: Observation) -> dict[Part, Any]:
+        gradients = {
+            name: self._stored(name, each) for name, each in seen.gradients.items() if name in self.shared
+        }
+        return dataclasses.replace(seen, gradients=gradients).parts()
+
+    @functools.cached_property
+    def _tensors(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        return self.subject.tensors(), self.reference.tensors()
+
+    def _is_comparable(self, name: str) -> bool:
+        """Whole numbers have no gradient."""
+        return name in self.shared and all(is_inexact(each[name].dtype) for each in self._tensors)
+
+    def _stored(self, name: str, gradient: Any) -> Any:
+        """A sparse variable has a gradient only for the entries that it stores."""
+        ours, theirs = (each[name] for each in self._tensors)
+        if not isinstance(gradient, Tensor) or ours.layout is theirs.layout:
+            return gradient
+        return gradient.to_dense().masked_fill(ours.to_dense().to(gradient.device) == 0, 0)
 
 
 def _reference_device(trial: Trial) -> torch.device | None:
@@ -99,6 +186,10 @@ def _reference_setup(setup: Setup, settings: Mapping[str, Any]) -> Setup:
         setup = with_op(setup, settings["op"])
     if "options" in settings:
         setup = _with_options(setup, settings)
+    if "autocast" in settings:
+        setup = dataclasses.replace(
+            setup, settings=dataclasses.replace(setup.settings, autocast=settings["autocast"] or None)
+        )
     return dataclasses.replace(setup, dtype=settings.get("dtype", setup.dtype))
 
 
@@ -136,61 +227,13 @@ def _blame(settings: Mapping[str, Any]) -> Iterator[None]:
         raise OpRaised(stage, raised.error) from raised.error
 
 
-def _observe_reference(
-    reference: Subject, settings: Mapping[str, Any], backward: bool, coarsest: torch.dtype
-) -> Observation:
-    def adapt(gradient: Tensor) -> Tensor:
-        # A backward kernel can ignore the strides of its incoming gradient as well.
-        layout = settings.get("layout")
-        dense = layout and layout not in SPARSE_LAYOUTS and gradient.layout is torch.strided
-        return in_layout(_rounded(coarsest, gradient), str(layout)) if dense else _rounded(coarsest, gradient)
-
-    if settings.get("numpy"):
-        arrays = reference.arguments.copies().map(_as_array)
-        return observe(reference, reference.forward(arrays), backward=False)
-    if "compile" not in settings:
-        return observe(reference, reference.forward(), backward=backward, adapt=adapt)
-    with fresh_compiler():
-        output = compiled_forward(reference, settings["compile"])
-        return observe(reference, output, backward=backward, adapt=adapt)
-
-
 def _as_array(_: str, tensor: Tensor) -> Any:
     dense = tensor.to_dense()
     return (dense.float() if dense.dtype is torch.bfloat16 else dense).numpy(force=True)
 
 
-def _rounded(coarsest: torch.dtype, gradient: Tensor) -> Tensor:
-    """Numbers that both sides hold exactly."""
-    if gradient.is_floating_point() and coarsest.is_floating_point:
-        return gradient.to(coarsest).to(gradient.dtype)
-    return gradient
-
-
 def _shapes(output: Any) -> dict[str, object]:
     return {name: None if t.is_nested else t.shape for name, t in tensors_in(output, "output").items()}
-
-
-def _comparable_gradients(
-    subject: Subject, actual: Observation, reference: Subject, expected: Observation, shared: set[str]
-) -> tuple[dict[str, Tensor | None], dict[str, Tensor | None]]:
-    """Whole numbers have no gradient, and a sparse variable has one only for the entries that it stores."""
-    ours, theirs = subject.tensors(), reference.tensors()
-
-    def stored(name: str, gradient: Tensor | None) -> Tensor | None:
-        if gradient is None or ours[name].layout is theirs[name].layout:
-            return gradient
-        return gradient.to_dense().masked_fill(ours[name].to_dense().to(gradient.device) == 0, 0)
-
-    names = [
-        name
-        for name in {**actual.gradients, **expected.gradients}
-        if name in shared and is_inexact(ours[name].dtype) and is_inexact(theirs[name].dtype)
-    ]
-    return (
-        {name: stored(name, actual.gradients.get(name)) for name in names},
-        {name: stored(name, expected.gradients.get(name)) for name in names},
-    )
 
 
 def _other_dtypes(actual: Any, expected: Any) -> Iterator[str]:

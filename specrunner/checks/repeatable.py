@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from specrunner.core.results import Verdict
-from specrunner.runtime.backward import Observation, compare_gradients, frozen, has_written_nan, observe
+from specrunner.runtime.backward import Observation, compare_gradients, has_written_nan, observe
 from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.nested import frozen
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.trial import Trial
 
@@ -20,7 +21,7 @@ _RERUNS_OF_A_RANDOM_OP = 30
 def check(trial: Trial) -> Verdict:
     """Runs the op again from other seeds, and compares each run with the first."""
     subject = trial.subject()
-    state = frozen(subject.parameters() | subject.buffers(), "")
+    state = frozen(subject.parameters() | subject.buffers())
 
     def run(salt: str) -> Observation:
         # Running statistics and the like are meant to move, and a checkpoint would bring them back.

@@ -17,7 +17,7 @@ from specrunner.core.findings import Detached, Finding, NotFinite
 from specrunner.core.results import Verdict, passed, verdict_of
 from specrunner.runtime.backward import random_backward
 from specrunner.runtime.errors import BuildError
-from specrunner.runtime.nested import leaves, tensors_in
+from specrunner.runtime.nested import contents, tensors_in
 from specrunner.runtime.tensors import is_inexact, not_finite
 from specrunner.runtime.trial import Trial
 from specrunner.training.loop import Training
@@ -49,7 +49,7 @@ def check(trial: Trial) -> Verdict:
     """Runs a forward and a backward, and looks for NaN and infinity in the results."""
     subject = trial.subject()
     output = subject.forward()
-    results = dict(leaves(output, "output"))
+    results = contents(output, "output")
     if problem := _first_not_finite("`{}`", results):
         return problem
     unseen = [f"`{name}` is a {type(each).__name__}" for name, each in results.items() if _is_opaque(each)]
@@ -93,7 +93,7 @@ class Recorder(RankRecorder):
         gradients = {name: training.mode.whole(each) for name, each in gradients_of(training).items()}
         parameters = state_of(training, frozenset({"parameters"}))["parameters"]
         self._reached |= dict.fromkeys(gradients, True)
-        results = dict(leaves(training.output, "output"))
+        results = contents(training.output, "output")
         if training.last and training.last.size:
             results["loss"] = training.loss
         self._problem = self._problem or _in_step(
@@ -118,7 +118,7 @@ def _forwards_only(rank: Rank) -> Verdict:
     training, problem = rank.start(), None
     for number in range(1, rank.steps + 1):
         for part in rank.begin_step(training, number):
-            outputs = dict(leaves(training.predict(part), "output"))
+            outputs = contents(training.predict(part), "output")
             problem = problem or _in_step(number, _first_not_finite("`{}`", outputs))
     return problem or passed(notes=training.mode.notes)
 

@@ -20,7 +20,11 @@ from specrunner.core.results import Verdict, errored, passed
 from specrunner.runtime.backward import has_written_nan
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, OpRaised, describe, is_out_of_memory, spec_code, stack
-from specrunner.runtime.nested import leaves, tensors_in
+from specrunner.runtime.indices import compare_indices_exactly
+from specrunner.runtime.nested import frozen, leaves, tensors_in
+from specrunner.runtime.reruns import Computation
+from specrunner.runtime.rounding import allow_for_rounding
+from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, not_finite
 from specrunner.runtime.trial import Trial
 from specrunner.training import causes
@@ -192,7 +196,7 @@ def _in_the_single_run(raised: OpRaised) -> Exception:
 
 def record_sample(trial: Trial, folder: str) -> Verdict:
     """In a pool's worker: stores one sample's output in `folder`."""
-    outputs = _outputs(trial)
+    outputs = _outputs(trial.subject())
     with spec_code("Storing the sample's output"):
         torch.save(outputs, Path(folder, f"{trial.draw}.pt"))
     return passed()
@@ -200,20 +204,24 @@ def record_sample(trial: Trial, folder: str) -> Verdict:
 
 def compare_sample(trial: Trial, folder: str) -> Verdict:
     """In one other process: repeats the sample, and compares its output with the stored one."""
-    pooled, single = torch.load(Path(folder, f"{trial.draw}.pt"), weights_only=True), _outputs(trial)
-    comparison = Comparison(trial.bounds, "the single run", has_written_nan(trial.subjects[-1]))
+    subject = trial.subject()
+    computation = Computation(subject, lambda each: {Part("output"): each.forward()})
+    pooled, single = torch.load(Path(folder, f"{trial.draw}.pt"), weights_only=True), _outputs(subject)
+    comparison = Comparison(trial.bounds, "the single run", has_written_nan(subject))
     for name in single | pooled:
         if name in pooled and name in single:
             comparison.add(name, pooled[name], single[name])
         else:
             comparison.mismatches.append(ItemsDiffer(Part("output"), comparison.other, name, name in single))
+    compare_indices_exactly(comparison, computation, trial.check)
+    allow_for_rounding(comparison, computation, None)
     return comparison.verdict()
 
 
-def _outputs(trial: Trial) -> dict[str, Any]:
+def _outputs(subject: Subject) -> dict[str, Any]:
     """The output's numbers and text, by name."""
     found: dict[str, Any] = {}
-    for name, leaf in leaves(trial.subject().forward(), "output"):
+    for name, leaf in leaves(frozen(subject.forward()), "output"):
         if (tensor := as_entries(leaf)) is not None:
             found[name] = tensor.as_subclass(torch.Tensor)
         elif isinstance(leaf, str):

@@ -15,13 +15,16 @@ from specrunner.core.mismatches import GoneOrNew, Mismatches, ObjectsDiffer, Par
 from specrunner.core.results import Status, Verdict, errored, passed
 from specrunner.core.wording import listed
 from specrunner.runtime import snapshots
-from specrunner.runtime.backward import compare_gradients, has_written_nan, observe
+from specrunner.runtime.backward import Observation, compare_gradients, has_written_nan, observe, rounded_to
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError
+from specrunner.runtime.indices import compare_indices_exactly
 from specrunner.runtime.nested import leaves, walking_objects
+from specrunner.runtime.reruns import Computation
+from specrunner.runtime.rounding import allow_for_rounding
 from specrunner.runtime.snapshots import Snapshot, Unreadable, changed, fingerprints
 from specrunner.runtime.subject import Subject
-from specrunner.runtime.tensors import as_entries, name_of
+from specrunner.runtime.tensors import dtype_named, name_of
 from specrunner.runtime.trial import Trial
 
 _GRADIENT = "grad."
@@ -38,10 +41,19 @@ def check(trial: Trial) -> Verdict:
     updating = trial.update_snapshots and trial.case.known_failure is None
     with walking_objects(updating or snapshots.looks_into_objects(path)):
         subject = trial.subject(seed=seed)
+        computation = Computation(subject, lambda each: _observe(trial, each).parts())
         now, left_out = _take(trial, subject)
-    case = _Case(trial, now, path, has_written_nan(subject))
-    verdict = case.update() if updating else case.compare()
+        case = _Case(trial, now, path, computation)
+        verdict = case.update() if updating else case.compare()
     return dataclasses.replace(verdict, notes=(*verdict.notes, *left_out))
+
+
+def _observe(trial: Trial, subject: Subject) -> Observation:
+    def adapt(gradient: Tensor) -> Tensor:
+        is_rerun = subject.setup.dtype != trial.setup.dtype
+        return rounded_to(dtype_named(trial.setup.dtype), gradient) if is_rerun else gradient
+
+    return observe(subject, subject.forward(), backward=trial.settings.get("gradients", False), adapt=adapt)
 
 
 def _take(trial: Trial, subject: Subject) -> tuple[Snapshot, list[str]]:
@@ -49,14 +61,14 @@ def _take(trial: Trial, subject: Subject) -> tuple[Snapshot, list[str]]:
     gradients = trial.settings.get("gradients", False)
     inputs = fingerprints(subject.arguments.named)
     weights = fingerprints(subject.parameters() | subject.buffers())
-    seen = observe(subject, subject.forward(), backward=gradients)
+    seen = _observe(trial, subject)
     if gradients and not seen.gradients:
         raise BuildError("`gradients: true` has no effect, since no input or parameter has a gradient.")
     results: dict[str, Tensor | str | None] = {}
     left_out = []
-    named_gradients = ((_GRADIENT + name, gradient) for name, gradient in seen.gradients.items())
-    for name, leaf in (*leaves(seen.output, "output"), *named_gradients):
-        if (entries := as_entries(leaf)) is not None or leaf is None:
+    named = (("output", seen.output), *((_GRADIENT + name, each) for name, each in seen.gradients.items()))
+    for name, leaf in (pair for whole, value in named for pair in leaves(value, whole)):
+        if (entries := snapshots.stored_entries(leaf)) is not None or leaf is None:
             results[name] = entries
         elif isinstance(leaf, str | bytes | Enum | torch.dtype | torch.device):
             results[name] = str(leaf)
@@ -71,7 +83,7 @@ class _Case:
     trial: Trial
     now: Snapshot
     path: Path
-    nan_equals_nan: bool
+    computation: Computation
 
     def compare(self) -> Verdict:
         if not self.path.exists():
@@ -118,8 +130,11 @@ class _Case:
                 f"So the snapshot says nothing about the op. Undo the change, or record anew with {_UPDATE}.",
                 kind="StaleSnapshot",
             )
+        weights = changed(self.now.weights, recorded.weights)
+        compare_indices_exactly(comparison, self.computation, self.trial.check)
+        if not weights:
+            allow_for_rounding(comparison, self.computation, None)
         if comparison.mismatches:
-            weights = changed(self.now.weights, recorded.weights)
             cause = (
                 f"The inputs are as recorded, but the module starts with other weights: {listed(weights)}."
                 if weights
@@ -137,7 +152,7 @@ class _Case:
         return changed(self.now.inputs, recorded.inputs) + weights
 
     def _comparison(self, recorded: Snapshot) -> Comparison:
-        comparison = Comparison(self.trial.bounds, _OTHER, self.nan_equals_nan)
+        comparison = Comparison(self.trial.bounds, _OTHER, has_written_nan(self.computation.subject))
         (outputs, gradients), (old_outputs, old_gradients) = _parted(self.now), _parted(recorded)
         for name in {**outputs, **old_outputs}:
             own, old = outputs.get(name), old_outputs.get(name)

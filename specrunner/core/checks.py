@@ -191,7 +191,8 @@ class Check:
         """The dtype whose bounds apply when values of `dtypes` are compared."""
         rule = self.tolerance_rule(setup)
         if rule and rule.by_arithmetic and any(map(tolerances.epsilon, dtypes)):
-            dtypes += tuple(filter(None, (setup.dtype, self.settings.get("dtype"), setup.settings.autocast)))
+            others = (self.settings.get("dtype"), self.settings.get("autocast"), setup.settings.autocast)
+            dtypes += (setup.dtype, *filter(None, others))
         return tolerances.least_precise(*dtypes)
 
     def bounds(self, setup: Setup, *dtypes: str) -> Bounds:

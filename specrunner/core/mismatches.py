@@ -54,6 +54,8 @@ class ValuesDiffer(Mismatch):
     passing_atol: float
     passing_rtol: float
     """The least of each that would pass, with the other left as it is."""
+    is_small: bool = False
+    """Rounding could explain the difference."""
 
     def headline(self) -> str:
         both_nan = ": both hold NaN, which equals nothing" * ("nan" in self.actual and "nan" in self.expected)
@@ -68,9 +70,11 @@ class ValuesDiffer(Mismatch):
         return f"Worst entry: {entry} is {self.actual}, and {self.other} is {self.expected}."
 
     def advice(self) -> str:
-        """The tolerance in force, and one that would pass."""
+        """The tolerance in force and, if rounding could explain the difference, one that would pass."""
         if self.passing_atol == math.inf:
             return "No tolerance would pass: some entries are NaN or infinite. NaN equals only a written NaN."
+        if not self.is_small:
+            return f"The tolerance is {self.bounds}."
         choices = [f"`atol: {_rounded_up(self.passing_atol)}`"]
         if self.passing_rtol < 0.5:
             choices.append(f"`rtol: {_rounded_up(self.passing_rtol)}`")
@@ -151,24 +155,163 @@ class Scaled(Mismatch):
 
 
 @dataclass(frozen=True)
+class Cause(Finding):
+    """The base of the reasons why rounding does not explain a difference. Its headline follows the first."""
+
+    part: Part
+
+
+@dataclass(frozen=True)
+class OtherFunction(Cause):
+    """The two sides differ in float64."""
+
+    in_float64: ValuesDiffer | None
+    """`None` if the case itself is in float64."""
+
+    def headline(self) -> str:
+        return "It is not the same function: they differ in float64 too." if self.in_float64 else ""
+
+    def details(self) -> Iterator[str]:
+        if self.in_float64:
+            yield f"With both in float64: {self.in_float64.headline()} {self.in_float64.worst_entry()}"
+        else:
+            yield "It is not the same function: float64's own rounding is too small to explain that."
+
+
+@dataclass(frozen=True)
+class Inaccurate(Cause):
+    """A result is further from its float64 value than rounding explains."""
+
+    dtype: str
+    roundings: float
+    limit: float
+    place: str = ""
+    factor: float | None = None
+    side: str | None = None
+    """What the expected side is called, if the error is on that side."""
+    detour: str | None = None
+    """A less precise dtype that the op casts to inside."""
+    is_confirmed: bool = False
+    """The two sides agree in float64."""
+
+    def headline(self) -> str:
+        name = f"`{self.part.prefix}{self.part.name}{self.place}`" + (f" of {self.side}" if self.side else "")
+        if self.factor is not None:
+            digits = max(3, 2 - math.floor(math.log10(abs(self.factor - 1))))
+            problem = f"{name} is {self.factor:.{digits}f} times its exact value"
+        elif self.roundings == math.inf:
+            problem = f"{name} differs from its exact value"
+        else:
+            found, limit = _brief(self.roundings), _brief(self.limit)
+            problem = f"the error of {name} is {found} roundings, and {limit} are allowed"
+        return f"Rounding in {self.dtype} does not explain it: {problem}."
+
+    def details(self) -> Iterator[str]:
+        if self.detour:
+            yield f"The op casts to {self.detour} inside, which is less precise than {self.dtype}."
+        elif self.is_confirmed:
+            yield (
+                "In float64 the two agree, so precision is lost on the way. Look for a long sum that is kept "
+                f"in {self.dtype}, or a difference of nearly equal numbers."
+            )
+        else:
+            yield "One side does not run in float64, so this is either another function or lost precision."
+
+
+@dataclass(frozen=True)
+class Inconclusive(Cause):
+    """The comparison cannot tell a right op from a wrong one in this dtype."""
+
+    kind = "Undecided"
+    is_error = True
+    dtype: str
+    could_miss: float | None
+    """How far rounding alone could move the result, or `None` if the trouble is the reference's error."""
+
+    def headline(self) -> str:
+        if self.could_miss is None:
+            return f"No verdict: the reference is itself far from its float64 result, in {self.dtype}."
+        return f"No verdict: rounding in {self.dtype} alone could move it by {_percent(self.could_miss)}."
+
+    def details(self) -> Iterator[str]:
+        if self.could_miss is None:
+            yield "The op is close to that result. To compare with it, add `dtype: float64` under `matches`."
+        else:
+            yield "Use inputs for which the result is less sensitive, a wider dtype, or write a `tolerance`."
+
+
+@dataclass(frozen=True)
+class WithinRounding:
+    """A difference is outside the default tolerance, but rounding explains it."""
+
+    part: Part
+    dtype: str
+    roundings: float
+    """The largest error among the results, which is that of `part`."""
+    least_certain: Part
+    could_miss: float
+    """The largest error that would have passed, as a share of the values of `least_certain`."""
+    is_confirmed: bool = False
+    inside: str | None = None
+    """The dtype that a side computes in, if that is less precise than the case's."""
+    not_unique: str = ""
+
+    def notes(self) -> Iterator[str]:
+        """What the reader of a pass should know."""
+        same = "the two agree in float64, and " * self.is_confirmed
+        worst, blurred = (f"`{part.prefix}{part.name}`" for part in (self.part, self.least_certain))
+        yield (
+            f"Outside the default tolerance, but rounding explains it: {same}the largest error is "
+            f"{_brief(self.roundings)} roundings of {self.dtype}, in {worst}. In {self.dtype}, an error of "
+            f"up to {_percent(self.could_miss)} in {blurred} could have been missed."
+        )
+        if self.inside:
+            yield f"One side computes in {self.inside} inside, so both are judged by that precision."
+        if self.not_unique:
+            yield f"A tie or a kink allows several answers for {self.not_unique}. They agree just beside it."
+
+    def to_json(self) -> dict[str, object]:
+        """The `rounding` entry of a verdict's data."""
+        return {
+            "dtype": self.dtype,
+            "roundings": self.roundings,
+            "could_miss": self.could_miss if math.isfinite(self.could_miss) else None,
+            "agrees_in_float64": self.is_confirmed,
+        }
+
+
+@dataclass(frozen=True)
 class Mismatches(Finding):
     """All that one comparison found. The first is told in full."""
 
     kind = "Mismatch"
     found: tuple[Mismatch, ...]
+    cause: Cause | None = None
 
     def headline(self) -> str:
-        return self.found[0].headline()
+        return f"{self.found[0].headline()} {self.cause.headline() if self.cause else ''}".strip()
 
     def details(self) -> Iterator[str]:
         first, *others = self.found
         yield from first.details()
+        yield from self.cause.details() if self.cause else ()
         yield from (other.headline() for other in others[:_MISMATCHES_SHOWN])
         if len(others) > _MISMATCHES_SHOWN:
             yield f"And {len(others) - _MISMATCHES_SHOWN} more differ."
-        passing = [each.passing_atol if isinstance(each, ValuesDiffer) else math.inf for each in self.found]
+        passing = [
+            each.passing_atol if isinstance(each, ValuesDiffer) and each.is_small else math.inf
+            for each in self.found
+        ]
         if passing[0] < max(passing) < math.inf:
             yield f"All of them would pass with `atol: {_rounded_up(max(passing))}`."
+
+
+def _brief(number: float) -> str:
+    return f"{number:.1f}" if number < 100 else f"{number:,.0f}"
+
+
+def _percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def _rounded_up(number: float) -> str:

@@ -71,6 +71,7 @@ class Verdict:
     - `figures`: `{label with its unit: number}`
     - `gradient`: the gradient check's result, whose `error_map` is null or
       `{variable, output, row_label, column_label, cells}`, with `cells` as rows of numbers from 0 to 1
+    - `rounding`: for a pass by rounding, `{dtype, roundings, could_miss, agrees_in_float64}`
     - `distances`: for each rank, its distance from the single run at each step (null where not finite)
     - `draw`: under `repeat`, the draw that did not pass, from 1
     """

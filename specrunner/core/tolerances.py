@@ -151,6 +151,58 @@ def for_reordered_sums(bounds: Bounds, dtype: str, terms: float, overall: float,
     return Bounds(bounds.rtol, share * bounds.atol + rounding_of_sum(dtype, terms) + slack, bounds.written)
 
 
+ROUNDING = 0.21
+"""The root mean square of one rounding's relative error, as a share of the dtype's epsilon."""
+BASELINE_MARGIN = 2.0
+"""How many times the reference's own error an op may have."""
+MOST_THAT_MAY_BE_MISSED = 0.5
+"""If rounding alone could move results by this share, and float64 cannot be asked, there is no verdict."""
+
+
+@dataclass(frozen=True, slots=True)
+class RoundingLimits:
+    """How much error rounding explains, where no tolerance is written."""
+
+    dtype: str
+    size: float
+    """In roundings of the inputs, weights and result."""
+    drift: float
+    """By how much a factor that all entries share may differ from 1."""
+    is_lenient: bool = False
+
+    @property
+    def epsilon(self) -> float:
+        """The dtype's machine epsilon."""
+        return epsilon(self.dtype)
+
+    def for_reference(self) -> RoundingLimits:
+        """A reference may be sloppy, but one that is further off than this may mean to be."""
+        return RoundingLimits(self.dtype, 16 * self.size, 16 * self.drift, is_lenient=True)
+
+
+def limits_for_accuracy(dtype: str, *, is_lenient: bool) -> RoundingLimits:
+    """Lenient limits are for two sides that agree in float64, where only their accuracy is in question.
+
+    Kernels keep sums of half precision in float32. Wider dtypes are summed as they are, which rounds more.
+    """
+    if epsilon(dtype) > EPSILON["float32"]:
+        size, drift = (5.0, 1.5) if is_lenient else (3.0, 1.0)
+    else:
+        size = drift = 128.0 if is_lenient else 32.0
+    return RoundingLimits(dtype, size, drift * epsilon(dtype), is_lenient)
+
+
+def limits_for_same_function(dtype: str) -> RoundingLimits:
+    """For two runs in float64, whose constants are no more precise than `dtype`."""
+    size = 128.0 if dtype == "float64" else 8.0
+    return RoundingLimits(dtype, size, size * epsilon(dtype), is_lenient=True)
+
+
+def could_be_rounding(dtype: str, difference: float, largest: float) -> bool:
+    """A rough test, for advice only, on a tensor whose entries reach `largest`."""
+    return difference <= max(4 * epsilon(dtype), min(epsilon(dtype) ** 0.5, 1e-3)) * largest
+
+
 GRADIENT_RTOL = 1e-3
 GRADIENT_ATOL = 1e-5
 _ROUNDING_OF_BACKWARD = {2.0**-52: 1e-12, 2.0**-23: 3e-5, 2.0**-10: 4e-3, 2.0**-7: 3e-2}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from specrunner.core.wording import listed
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import op_code
 from specrunner.runtime.inputs import spells_nan
-from specrunner.runtime.nested import leaves, map_tensors, tensors_in
+from specrunner.runtime.nested import contents, frozen, leaves, tensors_in, walks_objects
 from specrunner.runtime.seeds import derived_seed, stream
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries
@@ -22,7 +22,8 @@ from specrunner.runtime.tensors import as_entries
 
 def differentiable_outputs(output: Any) -> dict[str, Tensor]:
     """The tensors of an output that are in the autograd graph, by name."""
-    return {name: tensor for name, tensor in tensors_in(output, "output").items() if tensor.requires_grad}
+    found = contents(output, "output").items()
+    return {name: part for name, part in found if isinstance(part, Tensor) and part.requires_grad}
 
 
 def random_gradient(tensor: Tensor, seed: int) -> Tensor:
@@ -31,7 +32,12 @@ def random_gradient(tensor: Tensor, seed: int) -> Tensor:
     It is random because the gradient of a plain sum is zero for softmax and the norms.
     """
     if tensor.is_nested:
-        return torch.ones_like(tensor)
+        if not walks_objects():
+            return torch.ones_like(tensor)
+        gradient = torch.empty_like(tensor.detach())
+        for index, row in enumerate(gradient.unbind()):
+            row.copy_(random_gradient(row, derived_seed(seed, "row", index)))
+        return gradient
     shape = (*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape)
     drawn = torch.as_tensor(stream(seed).standard_normal(shape), dtype=torch.float64)
     gradient = (
@@ -54,6 +60,8 @@ def send_back(
     for variable in variables.values():
         variable.grad = None
     handed = [gradients[name] for name in outputs]
+    if subject.perturb_gradient:
+        handed = list(map(subject.perturb_gradient, handed))
     # Not `autograd.grad`, which reentrant checkpointing refuses and which skips accumulation hooks.
     with op_code("backward"):
         _HandOver.apply(handed, *outputs.values()).backward()  # type: ignore[no-untyped-call]
@@ -91,26 +99,45 @@ class Observation:
     """Copies of one call's output and gradients."""
 
     output: Any
-    gradients: Mapping[str, Tensor | None]
+    gradients: Mapping[str, Any]
     """For each variable; empty when no backward was asked for."""
+    held: frozenset[str] = frozenset()
+    """The tensors inside plain objects that were given a gradient."""
+
+    def parts(self) -> dict[Part, Any]:
+        """The output and the gradients, as a `Comparison` names them."""
+        gradients = {Part(name, GRADIENT, "grad."): each for name, each in self.gradients.items()}
+        return {Part("output"): self.output, **gradients}
 
 
-def frozen(value: Any, name: str) -> Any:
-    """A copy of each tensor, since a kernel may hand out the same memory on its next call."""
-    return map_tensors(lambda _, tensor: tensor.detach().clone(), value, name)
+def rounded_to(dtype: torch.dtype, gradient: Tensor) -> Tensor:
+    """The gradient with numbers that `dtype` holds exactly, so that both sides get the same."""
+    if gradient.is_floating_point() and dtype.is_floating_point:
+        return gradient.to(dtype).to(gradient.dtype)
+    return gradient
 
 
 def observe(
-    subject: Subject, output: Any, *, backward: bool, adapt: Callable[[Tensor], Tensor] = lambda same: same
+    subject: Subject,
+    output: Any,
+    *,
+    backward: bool,
+    adapt: Callable[[Tensor], Tensor] = lambda same: same,
+    without: Collection[str] = (),
 ) -> Observation:
-    """Records an output of the subject. `adapt` changes each random gradient before it is sent back."""
-    kept = frozen(output, "output")
+    """Records an output of the subject, and its gradients.
+
+    `adapt` changes each random gradient before it is sent back, and the outputs named in `without` get none.
+    """
+    kept = frozen(output)
     if not backward:
         return Observation(kept, {})
-    if not (outputs := differentiable_outputs(output)):
+    outputs = {name: tensor for name, tensor in differentiable_outputs(output).items() if name not in without}
+    if not outputs:
         return Observation(kept, dict.fromkeys(subject.variables()))
     incoming = {name: adapt(gradient) for name, gradient in random_gradients(subject, outputs).items()}
-    return Observation(kept, frozen(send_back(subject, outputs, incoming), ""))
+    held = frozenset(outputs.keys() - tensors_in(output, "output").keys())
+    return Observation(kept, frozen(send_back(subject, outputs, incoming)), held)
 
 
 def compare_gradients(
@@ -143,6 +170,6 @@ def has_written_nan(subject: Subject) -> bool:
     )
 
 
-def _is_zero(gradient: Tensor | None) -> bool:
-    entries = as_entries(gradient)
-    return entries is None or not bool(torch.any(entries != 0))
+def _is_zero(gradient: Any) -> bool:
+    rows = (as_entries(leaf) for _, leaf in leaves(gradient, ""))
+    return not any(row is not None and bool(torch.any(row != 0)) for row in rows)

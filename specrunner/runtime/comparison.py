@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from types import FunctionType
 from typing import Any
@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from specrunner.core.mismatches import (
+    Cause,
+    Inconclusive,
     ItemsDiffer,
     Mismatch,
     Mismatches,
@@ -21,10 +23,10 @@ from specrunner.core.mismatches import (
     ShapesDiffer,
     ValuesDiffer,
 )
-from specrunner.core.results import Verdict, errored, passed, verdict_of
-from specrunner.core.tolerances import Bounds
-from specrunner.runtime.nested import children
-from specrunner.runtime.tensors import as_entries, entry_at, position, widened
+from specrunner.core.results import Status, Verdict, errored, passed, verdict_of
+from specrunner.core.tolerances import Bounds, could_be_rounding, least_precise
+from specrunner.runtime.nested import Record, children, frozen
+from specrunner.runtime.tensors import as_entries, entry_at, is_inexact, name_of, position, widened
 
 _SINGLETONS = (type, Enum, FunctionType, torch.dtype, torch.layout)
 
@@ -42,13 +44,35 @@ class Comparison:
     mismatches: list[Mismatch] = field(default_factory=list)
     """A check may add those that it finds by its own means."""
     notes: list[str] = field(default_factory=list)
+    pairs: dict[Part, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """The actual and the expected tensor of each part that was compared."""
+    cause: Cause | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+    """Both of these are set by `rounding.allow_for_rounding`."""
+    exact: set[Part] = field(default_factory=set)
+    """Parts to which no tolerance applies."""
+    resolution: float = 0.0
+    """How far off the expected numbers may be because their author rounded them. It only shapes advice."""
 
     def add(self, name: str, actual: Any, expected: Any, phrase: str = "{}", prefix: str = "") -> None:
         """Compares two values of the same structure. `phrase` and `prefix` are those of `Part`."""
-        part = Part(name, phrase, prefix)
-        actual_items, expected_items = children(actual, name), children(expected, name)
+        if not all(type(each) is Tensor and not each.is_nested for each in (actual, expected)):
+            actual, expected = frozen(actual), frozen(expected)
+        self._add(Part(name, phrase, prefix), actual, expected)
+
+    def add_all(self, actual: Mapping[Part, Any], expected: Mapping[Part, Any]) -> None:
+        """Compares the parts that a `Computation` of each side gave."""
+        for part, value in actual.items():
+            self.add(part.name, value, expected[part], part.phrase, part.prefix)
+
+    def _add(self, part: Part, actual: Any, expected: Any) -> None:
+        actual_items, expected_items = children(actual, part.name), children(expected, part.name)
         if actual_items is not None and expected_items is not None:
-            self._add_items(part, actual_items, expected_items)
+            if _hold_other_structures(actual, expected):
+                note = f"`{part.name}` is a {actual.kind}, which cannot be compared"
+                self.notes.append(f"{note}: the two sides keep their tensors in different ways.")
+            else:
+                self._add_items(part, actual_items, expected_items)
             return
         actual_entries, expected_entries = as_entries(actual), as_entries(expected)
         if actual_entries is not None and expected_entries is not None:
@@ -59,8 +83,11 @@ class Comparison:
     def verdict(self, *advice: str, notes: Iterable[str] = (), **fields: Any) -> Verdict:
         """Puts what was found into words. `advice` closes the details of a failure."""
         fields["notes"] = tuple(dict.fromkeys((*self.notes, *notes)))
+        fields["data"] = self.data | fields.get("data", {})
         if self.mismatches:
-            return verdict_of(Mismatches(tuple(self.mismatches)), *advice, **fields)
+            verdict = verdict_of(Mismatches(tuple(self.mismatches), self.cause), *advice, **fields)
+            is_undecided = self.cause and self.cause.is_error
+            return replace(verdict, status=Status.ERROR, kind=Inconclusive.kind) if is_undecided else verdict
         if not self.compared:
             headline = "Nothing was compared: there is no number on either side."
             return errored(headline, kind="NothingCompared", notes=fields["notes"])
@@ -73,9 +100,15 @@ class Comparison:
             self.mismatches.append(ItemsDiffer(part, self.other, extra[0], is_missing=False))
         else:
             for name, value in actual.items():
-                self.add(name, value, expected[name], part.phrase, part.prefix)
+                self._add(part._replace(name=name), value, expected[name])
 
     def _add_objects(self, part: Part, actual: Any, expected: Any) -> None:
+        kinds = {
+            each.kind if isinstance(each, Record) else type(each).__name__ for each in (actual, expected)
+        }
+        if len(kinds) == 1 and isinstance(actual, Record) != isinstance(expected, Record):
+            self.notes.append(f"`{part.name}` is a {kinds.pop()}, which holds tensors on one side only.")
+            return
         comparable = as_entries(actual) is None and as_entries(expected) is None
         equal = _objects_equal(actual, expected) if comparable else False
         if equal is None:
@@ -90,9 +123,10 @@ class Comparison:
             self.mismatches.append(ShapesDiffer(part, self.other, list(actual.shape), list(expected.shape)))
             return
         self.compared += actual.numel()
+        self.pairs[part] = (actual, expected)
         if actual.dtype is expected.dtype and actual.element_size() > 1 and torch.equal(actual, expected):
             return
-        bounds = self.bounds(actual.dtype, expected.dtype)
+        bounds = Bounds() if part in self.exact else self.bounds(actual.dtype, expected.dtype)
         distance, excess = _distances(actual, expected, bounds, self.nan_equals_nan)
         wrong = excess > 0
         if not (count := int(wrong.sum())):
@@ -103,9 +137,28 @@ class Comparison:
             got, wanted = entry_at(actual, worst, 17), entry_at(expected, worst, 17)
         entry = (position(worst, actual.shape), got, wanted)
         passing = _passing(distance[wrong], widened(expected)[wrong].abs(), bounds)
-        self.mismatches.append(
-            ValuesDiffer(part, self.other, count, actual.numel(), *entry, bounds, *passing)
+        dtype = least_precise(name_of(actual.dtype), name_of(expected.dtype))
+        gap, largest = float(distance.max()), float(widened(expected).abs().nan_to_num(0, 0).max())
+        is_small = gap <= self.resolution or (
+            is_inexact(actual.dtype) and could_be_rounding(dtype, gap, largest)
         )
+        self.mismatches.append(
+            ValuesDiffer(part, self.other, count, actual.numel(), *entry, bounds, *passing, is_small)
+        )
+
+
+def _hold_other_structures(actual: Any, expected: Any) -> bool:
+    """Two caches may keep the same things in other ways. Within one class, another shape is a difference."""
+    if not (
+        isinstance(actual, Record) and isinstance(expected, Record) and actual.is_plain and expected.is_plain
+    ):
+        return False
+    if actual.parts.keys() != expected.parts.keys():
+        return True
+    shapes = (
+        {key: getattr(part, "shape", None) for key, part in each.parts.items()} for each in (actual, expected)
+    )
+    return actual.kind != expected.kind and next(shapes) != next(shapes)
 
 
 def _objects_equal(actual: Any, expected: Any) -> bool | None:
@@ -128,14 +181,23 @@ def _distances(
     wide_actual, wide_expected = widened(actual), widened(expected)
     distance = (wide_actual - wide_expected).abs().nan_to_num(math.inf, math.inf)
     same = wide_actual == wide_expected
-    if actual.dtype is expected.dtype is torch.int64:
-        # float64 cannot tell large integers apart.
-        same = actual == expected
-        distance = distance.clamp_min(1)
+    if not is_inexact(actual.dtype) and not is_inexact(expected.dtype):
+        # float64 cannot tell large integers apart, but it holds each half of one.
+        (high, low), (other_high, other_low) = _halves(actual), _halves(expected)
+        distance = (widened(high - other_high) * 2**32 + widened(low - other_low)).abs()
+        same = distance == 0
     if nan_equals_nan:
         same |= wide_actual.isnan() & wide_expected.isnan()
     distance = distance.masked_fill(same, 0)
     return distance, distance - bounds.atol - bounds.rtol * wide_expected.abs().nan_to_num(0, 0)
+
+
+def _halves(whole: Tensor) -> tuple[Tensor, Tensor]:
+    """The upper and the lower 32 bits of integers."""
+    if whole.dtype is torch.uint64:
+        bits = whole.view(torch.int64)
+        return (bits >> 32) & 0xFFFFFFFF, bits & 0xFFFFFFFF
+    return whole.long() >> 32, whole.long() & 0xFFFFFFFF
 
 
 def _passing(distance: Tensor, size: Tensor, bounds: Bounds) -> tuple[float, float]:
@@ -149,5 +211,5 @@ def _brief(value: Any) -> str:
     if isinstance(value, Tensor) and value.dim():
         return f"a tensor of shape {list(value.shape)}"
     if (parts := children(value, "")) is not None:
-        return f"a {type(value).__name__} of {len(parts)}"
+        return f"a {value.kind if isinstance(value, Record) else type(value).__name__} of {len(parts)}"
     return repr(value.item() if isinstance(value, Tensor) and not value.is_meta else value)[:80]

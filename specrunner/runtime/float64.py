@@ -56,14 +56,22 @@ class Widen(Interceptor):
         super().__init__()
         self.drawn = dtypes.drawn
         self.narrow = {d for d in _WIDENED if torch.finfo(d).eps <= torch.finfo(dtypes.narrowest).eps}
+        self.replaced: set[torch.dtype] = set()
+        """The dtypes that the code has used so far, and got float64 for."""
+        self.has_drawn = False
 
     def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
         if op.is_view:
             return op(*args, **kwargs)
         if name in _DRAWS and self.drawn:
+            self.has_drawn = True
             if name.endswith("_"):
                 return args[0].copy_(op(args[0].to(self.drawn), *args[1:], **kwargs))
-            return self._widen(op(*args, **kwargs | {"dtype": self.drawn}))
+            asked = kwargs.get("dtype") or (
+                self.drawn if name.endswith("_like") else torch.get_default_dtype()
+            )
+            drawn = op(*args, **kwargs | {"dtype": asked if asked in self.narrow else self.drawn})
+            return drawn.to(widest(drawn.dtype))
         if schema_of(op).is_mutable:
             return op(args[0], *self._widen(args[1:]), **kwargs)
         return self._widen(op(*self._widen(args), **self._widen(kwargs)))
@@ -73,7 +81,9 @@ class Widen(Interceptor):
 
     def _widen_leaf(self, _: str, value: Any) -> Any:
         if isinstance(value, torch.dtype) and value in self.narrow:
+            self.replaced.add(value)
             return widest(value)
         if isinstance(value, Tensor) and value.dtype in self.narrow:
+            self.replaced.add(value.dtype)
             return value.to(widest(value.dtype))
         return value

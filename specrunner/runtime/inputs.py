@@ -29,20 +29,21 @@ from specrunner.core.values import (
 from specrunner.runtime.errors import BuildError, DeviceAbsent, spec_code
 from specrunner.runtime.files import read_tensor
 from specrunner.runtime.fills import FILLS, SYMMETRIC_FILLS, FillRequest
-from specrunner.runtime.names import as_function, resolve, used_by
-from specrunner.runtime.nested import item_name, map_tensors, tensors_in
+from specrunner.runtime.names import as_function, resolve, unshared, used_by
+from specrunner.runtime.nested import item_name, map_leaves, tensors_in
 from specrunner.runtime.seeds import derived_seed, seed_globals, stream
 from specrunner.runtime.tensors import (
     SPARSE_LAYOUTS,
     arrange,
     cast,
-    copy_of,
     dtype_named,
     following,
     is_inexact,
     keep_inside,
     name_of,
+    own_copy,
     place,
+    widest,
 )
 
 DEFAULT_DENSITY = 0.3
@@ -58,6 +59,8 @@ class TensorMaker:
     dtype: torch.dtype
     seed: int
     draw: int
+    wide: bool = False
+    """Even a tensor that names a floating dtype of its own is made in float64."""
 
     def seed_of(self, name: str, traits: Traits) -> int:
         """The seed for the tensor of this name: its own, or one derived from the test's."""
@@ -116,7 +119,8 @@ class TensorMaker:
         return tensor.requires_grad_(wanted and differentiable)
 
     def _dtype_for(self, natural: torch.dtype, traits: Traits) -> torch.dtype:
-        return dtype_named(traits.dtype) if traits.dtype else following(natural, self.dtype)
+        dtype = dtype_named(traits.dtype) if traits.dtype else following(natural, self.dtype)
+        return widest(dtype) if self.wide and is_inexact(dtype) and dtype.itemsize > 1 else dtype
 
     def _device_for(self, traits: Traits) -> torch.device:
         return self.device if traits.device in (None, self.device.type) else torch.device(str(traits.device))
@@ -171,12 +175,14 @@ def _require_memory(shape: tuple[int, ...], dtype: torch.dtype, name: str) -> No
 class Values:
     """One draw of a setup's `inputs`, `options` and `given`, each built when it is first needed."""
 
-    def __init__(self, setup: Setup, device: torch.device, draw: int) -> None:
+    def __init__(self, setup: Setup, device: torch.device, draw: int, *, wide: bool = False) -> None:
         self.setup = setup
-        self.maker = TensorMaker(device, dtype_named(setup.dtype), setup.seed, draw)
+        self.maker = TensorMaker(device, dtype_named(setup.dtype), setup.seed, draw, wide)
         self.traits: dict[str, Traits] = {}
         """Of each tensor built so far, by its full name."""
         self.symmetric: set[str] = set()
+        self.random: set[str] = set()
+        """The tensors whose entries were each drawn on their own, so that no tie among them is meant."""
         self._described = {**setup.options, **setup.given, **setup.inputs}
         self._built: dict[str, Any] = {}
         self._building: list[str] = []
@@ -240,6 +246,8 @@ class Values:
             return self.maker.written(value, name)
         if value.fill in SYMMETRIC_FILLS:
             self.symmetric.add(name)
+        if value.fill in ("normal", "uniform"):
+            self.random.add(name)
         return self.maker.filled(value, name)
 
     def _finished(self, tensor: Tensor, traits: Traits, name: str, is_input: bool) -> Tensor:
@@ -247,18 +255,20 @@ class Values:
         return self.maker.finished(tensor, traits, name, is_input=is_input)
 
     def _adopted(self, result: Any, traits: Traits, name: str, is_input: bool) -> Any:
-        def adopt(part: str, tensor: Tensor) -> Tensor:
-            own = self.maker.adopted(copy_of(tensor.detach()), traits, part)
-            return self._finished(own, traits, part, is_input)
+        def adopt(part: str, leaf: Any) -> Any:
+            own = _detached_copy(part, leaf)
+            if not isinstance(own, Tensor):
+                return own
+            return self._finished(self.maker.adopted(own, traits, part), traits, part, is_input)
 
         if isinstance(result, nn.Module):
             return place(result, self.maker.device, self.maker.dtype)
-        return map_tensors(adopt, result, name)
+        return map_leaves(adopt, result, name)
 
     def _computed(self, value: Computed, name: str, is_input: bool) -> Any:
         # Copies, so that a formula such as `x.mul_(2)` leaves `x` as it was drawn.
         scope = {
-            other: map_tensors(lambda _, tensor: copy_of(tensor.detach()), self.named(other), other)
+            other: map_leaves(_detached_copy, self.named(other), other)
             if other in value.formula.names
             else None
             for other in self._described
@@ -271,13 +281,17 @@ class Values:
         args, kwargs = self.arguments_of(call, name)
         self._seed_for(name, Traits())
         with spec_code(f"Calling `{call.dotted}` for `{name}`"):
-            result = target(*args, **kwargs)
+            result = unshared(lambda: target(*args, **kwargs))
         return self._adopted(result, Traits(), name, is_input)
 
     def _seed_for(self, name: str, traits: Traits) -> None:
         # A layer among the op's own arguments must go on drawing from the op's seed, which differs by rank.
         if self._building or traits.seed is not None:
             seed_globals(self.maker.seed_of(name, traits), self.maker.device)
+
+
+def _detached_copy(_: str, leaf: Any) -> Any:
+    return own_copy(leaf.detach() if isinstance(leaf, Tensor) else leaf)
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,14 +324,17 @@ class Arguments:
 
     def map(self, change: Callable[[str, Tensor], Any]) -> Arguments:
         """Arguments with each tensor replaced by `change(its name, it)`."""
-        groups = (self.inputs, self.options, self.given)
-        return Arguments(
-            *({name: map_tensors(change, value, name) for name, value in g.items()} for g in groups)
-        )
+        return self._map_leaves(lambda name, leaf: change(name, leaf) if isinstance(leaf, Tensor) else leaf)
 
     def copies(self) -> Arguments:
         """Copies that an op may overwrite, and through which gradients reach the originals."""
-        return self.map(lambda _, tensor: copy_of(tensor))
+        return self._map_leaves(lambda _, leaf: own_copy(leaf))
+
+    def _map_leaves(self, change: Callable[[str, Any], Any]) -> Arguments:
+        groups = (self.inputs, self.options, self.given)
+        return Arguments(
+            *({name: map_leaves(change, value, name) for name, value in g.items()} for g in groups)
+        )
 
 
 def spells_nan(described: Value) -> bool:

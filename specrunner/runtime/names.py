@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import importlib
 import math
 import os
@@ -47,6 +48,27 @@ def resolve(dotted: str, values: Iterable[str] = ()) -> Any:
         found = _member(found, path, word)
         path += f".{word}"
     return found
+
+
+def unshared(factory: Callable[[], Any]) -> Any:
+    """Calls a factory. If it hands everyone the same module, as a cached one does, returns a copy.
+
+    A case casts and trains its module, and an op must never be compared with itself.
+    """
+
+    def with_references(make: Callable[[], Any]) -> tuple[Any, int]:
+        made = make()
+        return made, sys.getrefcount(made)
+
+    made, references = with_references(factory)
+    # Loading a model can be slow, so the factory is only called again if something else holds the module.
+    if isinstance(made, torch.nn.Module) and references > with_references(object)[1]:
+        with torch.random.fork_rng(devices=[]):
+            is_cached = factory() is made
+        if is_cached:
+            with spec_code("Copying a cached module"):
+                return copy.deepcopy(made)
+    return made
 
 
 def _member(owner: Any, path: str, word: str) -> Any:

@@ -16,7 +16,7 @@ from torch import nn
 from specrunner.core.values import Call, Chain, Formula, Name, Op
 from specrunner.runtime.errors import BuildError, op_code, spec_code
 from specrunner.runtime.inputs import Values
-from specrunner.runtime.names import resolve
+from specrunner.runtime.names import resolve, unshared
 from specrunner.runtime.tensors import place
 from specrunner.runtime.torch_internals import operator_schemas
 
@@ -74,7 +74,7 @@ def _construct(op: Name | Call, values: Values, name: str) -> Any:
         with spec_code(f"Copying `{op.dotted}`"):
             return copy.deepcopy(target) if isinstance(target, nn.Module) else target
     with op_code("constructor"):
-        return target(*args, **kwargs)
+        return unshared(lambda: target(*args, **kwargs))
 
 
 def _callable(op: Any) -> Callable[..., Any]:

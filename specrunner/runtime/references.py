@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from specrunner.core.setups import Setup
-from specrunner.core.values import Formula, Op
+from specrunner.core.tolerances import epsilon
+from specrunner.core.values import Formula, Op, Stored
 from specrunner.core.wording import listed
 from specrunner.runtime.errors import BuildError, OpRaised, describe, is_out_of_memory, spec_code, stack
 from specrunner.runtime.inputs import Arguments
 from specrunner.runtime.nested import tensors_in
 from specrunner.runtime.subject import Subject
-from specrunner.runtime.tensors import SPARSE_LAYOUTS, arrange, is_inexact
+from specrunner.runtime.tensors import SPARSE_LAYOUTS, arrange, as_entries, is_inexact, name_of, widened
 from specrunner.runtime.trial import Trial
+from specrunner.runtime.weights import load_weights
 
 
 @contextmanager
@@ -75,6 +78,30 @@ def share_arguments(subject: Subject, reference: Subject, own: Collection[str]) 
     return set(shared)
 
 
+def pair_weights(subject: Subject, reference: Subject, choice: str | Stored | None) -> set[str]:
+    """Gives the reference its weights as `matches: {weights: ...}` says. Returns the names of equal ones."""
+    if set(map(id, subject.parameters().values())) & set(map(id, reference.parameters().values())):
+        # A factory has built both around one cached layer.
+        reference.model = copy.deepcopy(reference.model)
+    if choice is None:
+        _refuse_to_overwrite(subject, reference)
+    elif not reference.parameters() and not reference.buffers():
+        raise BuildError("`weights` under `matches` has no effect, since the reference has no weights.")
+    if choice in (None, "copy"):
+        subject.move_off_constants()
+        share_weights(subject, reference)
+        return set(subject.parameters())
+    if isinstance(choice, Stored):
+        if not isinstance(reference.model, nn.Module):
+            raise BuildError("A file under `matches: {weights: ...}` needs a reference that is a module.")
+        with as_reference():
+            load_weights(reference.model, choice, reference.values)
+    theirs = reference.parameters()
+    pairs = {name: (ours, theirs[name]) for name, ours in subject.parameters().items() if name in theirs}
+    # Other weights have other gradients, even where the two models compute the same.
+    return {name for name, pair in pairs.items() if _are_equal(*pair)}
+
+
 def share_weights(subject: Subject, reference: Subject) -> None:
     """Copies the op's parameters and saved buffers to the reference, pairing them by name."""
     ours, theirs = subject.parameters(), reference.parameters()
@@ -83,10 +110,55 @@ def share_weights(subject: Subject, reference: Subject) -> None:
     for name, parameter in ours.items():
         _share(name, parameter, theirs[name])
     # What is left out of the state dict is a constant of the implementation, and so is under test.
-    our_buffers, their_buffers = _saved_buffers(subject), _saved_buffers(reference)
+    our_buffers, their_buffers = (each.buffers(saved_only=True) for each in (subject, reference))
     for name in our_buffers.keys() & their_buffers.keys():
         if our_buffers[name].shape == their_buffers[name].shape:
             _share(name, our_buffers[name], their_buffers[name])
+
+
+def _refuse_to_overwrite(subject: Subject, reference: Subject) -> None:
+    """Raises if both sides loaded weights of their own. After a copy, any two releases would agree."""
+    if subject.setup.weights is not None or subject.setup.op == reference.setup.op:
+        return
+    ours, theirs = _weights(subject), _weights(reference)
+    names = [
+        name
+        for name, tensor in ours.items()
+        if name in theirs and tensor.shape == theirs[name].shape and not _are_equal(tensor, theirs[name])
+        if not _is_constant(tensor) and not _is_constant(theirs[name])
+    ]
+    for side, weights in ((subject, ours), (reference, theirs)):
+        if names:
+            setup = dataclasses.replace(side.setup, seed=side.setup.seed + 1)
+            reseeded = _weights(Subject(setup, side.device, side.draw))
+            names = [name for name in names if name in reseeded and _are_equal(weights[name], reseeded[name])]
+    if names:
+        raise BuildError(
+            f"The op and the reference each bring weights of their own, which differ: {listed(names, 3)}.",
+            "Say under `matches` which the reference should use: `weights: own` keeps them, `weights: copy` "
+            "gives it the op's and so compares only the code, and `weights: FILE` loads others.",
+        )
+
+
+def _weights(subject: Subject) -> dict[str, Tensor]:
+    weights = subject.parameters() | subject.buffers(saved_only=True)
+    return {name: entries for name, tensor in weights.items() if (entries := as_entries(tensor)) is not None}
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    return not tensor.numel() or bool((tensor == tensor.reshape(-1)[0]).all())
+
+
+def _are_equal(ours: Tensor, theirs: Tensor) -> bool:
+    """Equal but for a cast, or for the rounding of a table that each side computes in its own way."""
+    first, second = as_entries(ours), as_entries(theirs)
+    if first is None or second is None or first.shape != second.shape:
+        return False
+    if first.dtype is second.dtype and torch.equal(first, second):
+        return True
+    rounding = max(epsilon(name_of(first.dtype)), epsilon(name_of(second.dtype)), 1e-5)
+    gap = (widened(first) - widened(second)).abs().nan_to_num(0, 0)
+    return float(gap.max()) <= rounding * float(widened(second).abs().nan_to_num(0, 0).max())
 
 
 def rearranged(arguments: Arguments, layout: str) -> Arguments:
@@ -135,12 +207,6 @@ def _share(name: str, ours: Tensor, theirs: Tensor) -> None:
         theirs.copy_(ours)
         if theirs.dtype is not ours.dtype:
             ours.copy_(theirs)
-
-
-def _saved_buffers(subject: Subject) -> dict[str, Tensor]:
-    modules = subject.modules().values()
-    saved = {id(entry) for module in modules for entry in module.state_dict(keep_vars=True).values()}
-    return {name: buffer for name, buffer in subject.buffers().items() if id(buffer) in saved}
 
 
 def _left_over(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> BuildError:

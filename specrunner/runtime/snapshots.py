@@ -176,6 +176,12 @@ def _unreadable(path: Path, problem: str) -> Unreadable:
     )
 
 
+def stored_entries(value: Any) -> Tensor | None:
+    """`as_entries`, but a nested tensor is padded, as fingerprints and older snapshots have it."""
+    is_nested = isinstance(value, Tensor) and value.is_nested
+    return as_entries(torch.nested.to_padded_tensor(value.detach(), 0.0) if is_nested else value)
+
+
 def _storable(tensor: Tensor) -> Tensor:
     real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     # safetensors refuses tensors that share memory or have gaps.
@@ -203,7 +209,7 @@ def changed(now: Mapping[str, Any], recorded: Mapping[str, Any]) -> list[str]:
 
 
 def _fingerprint(value: Any) -> dict[str, Any]:
-    tensor = as_entries(value) if isinstance(value, Tensor) else None
+    tensor = stored_entries(value) if isinstance(value, Tensor) else None
     if tensor is None:
         # The text of any other object may hold its address.
         plain = isinstance(value, int | float | complex | str | torch.dtype | None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -19,27 +20,53 @@ from specrunner.runtime.names import resolve, used_by
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.ops import build_op
 from specrunner.runtime.seeds import derived_seed, seed_globals
-from specrunner.runtime.tensors import dtype_named
+from specrunner.runtime.tensors import dtype_named, is_inexact, name_of, widest
 from specrunner.runtime.weights import load_weights, move_off_constants
 
 
 class Subject:
     """A freshly built op and one draw of its arguments. The op is the same for every draw."""
 
-    def __init__(self, setup: Setup, device: torch.device, draw: int = 0, op_seed: int | None = None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        device: torch.device,
+        draw: int = 0,
+        op_seed: int | None = None,
+        *,
+        wide: bool = False,
+    ) -> None:
         self.setup = setup
         self.device = device
         self.draw = draw
         for module in setup.imports:
             resolve(module.dotted)
-        self.values = Values(setup, device, draw)
+        self.values = Values(setup, device, draw, wide=wide)
         self.arguments = Arguments.drawn(self.values)
         seed_globals(setup.seed if op_seed is None else op_seed, device)
-        self.model = build_op(setup.op, self.values if draw == 0 else Values(setup, device, 0))
+        self.model = build_op(setup.op, self.values if draw == 0 else Values(setup, device, 0, wide=wide))
+        self.perturb_gradient: Callable[[Tensor], Tensor] | None = None
+        """Changes each incoming gradient, to measure what rounding it does."""
         self.output: Any = None
         """What `forward` last returned, for the debugger."""
         self._call = setup.call and self.values.function(setup.call, ["model", *self.arguments.named])
         self._prepare_modules()
+
+    def rebuilt(self, *, wide: bool) -> Subject:
+        """The same op and arguments built anew. With `wide`, all are float64, and autocast is off."""
+        setup = dataclasses.replace(self.setup, weights=None)
+        if wide:
+            dtype = dtype_named(setup.dtype)
+            setup = dataclasses.replace(
+                setup,
+                dtype=name_of(widest(dtype) if is_inexact(dtype) else dtype),
+                settings=dataclasses.replace(setup.settings, autocast=None),
+            )
+        subject = Subject(setup, self.device, self.draw, wide=wide)
+        for old, new in zip(self.modules().values(), subject.modules().values(), strict=True):
+            if not old.training:
+                new.eval()
+        return subject
 
     def modules(self) -> dict[str, nn.Module]:
         """The op and any modules among its arguments, by the prefix of their parameters' names."""
@@ -52,9 +79,14 @@ class Subject:
         """The parameters of the op and of any modules among its arguments."""
         return self._state(nn.Module.named_parameters)
 
-    def buffers(self) -> dict[str, Tensor]:
-        """The buffers of the op and of any modules among its arguments."""
-        return self._state(nn.Module.named_buffers)
+    def buffers(self, *, saved_only: bool = False) -> dict[str, Tensor]:
+        """The buffers of the op and of any modules among its arguments, or those that state dicts hold."""
+        buffers = self._state(nn.Module.named_buffers)
+        if not saved_only or not buffers:
+            return buffers
+        states = (module.state_dict(keep_vars=True) for module in self.modules().values())
+        saved = {id(entry) for state in states for entry in state.values()}
+        return {name: buffer for name, buffer in buffers.items() if id(buffer) in saved}
 
     def tensors(self) -> dict[str, Tensor]:
         """Arguments and parameters. A parameter with the name of an argument is `model.NAME`."""

@@ -32,6 +32,11 @@ def is_inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
+def is_dense(tensor: Tensor) -> bool:
+    """Whether it is an ordinary tensor with strides, and neither sparse nor nested."""
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
 def following(natural: torch.dtype, case: torch.dtype) -> torch.dtype:
     """The dtype of a tensor that names none: floating ones take the case's, complex ones its precision."""
     if natural.is_floating_point:
@@ -105,6 +110,15 @@ def copy_of(tensor: Tensor) -> Tensor:
     return copy if overlaps else _with_gaps(tensor, tensor.stride())
 
 
+def own_copy(value: Any) -> Any:
+    """A copy of a tensor, an array or a set, which an op may then overwrite. Anything else as it is."""
+    if isinstance(value, Tensor):
+        return copy_of(value)
+    if isinstance(value, np.ndarray):
+        return value.copy(order="K")
+    return value.copy() if isinstance(value, set | bytearray) else value
+
+
 def _spread_strides(shape: torch.Size) -> tuple[int, ...]:
     """A gap after each entry and another after each row, without which `view` would still succeed."""
     strides = [2]
@@ -141,17 +155,17 @@ def place(module: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Mod
 
 
 def as_entries(value: Any) -> Tensor | None:
-    """A dense, detached tensor on the CPU, or `None` for what is not numeric."""
+    """A dense, detached tensor on the CPU, or `None` for what is not numeric. Nested rows are joined."""
     if isinstance(value, np.ndarray | np.generic):
         return _from_numpy(value) if value.dtype.kind in "biufc" else None
     if isinstance(value, numbers.Number):
-        fits = not isinstance(value, int) or -(2**63) <= value < 2**63
+        fits = not isinstance(value, int) or -(2**63) <= value < 2**64
         return torch.from_numpy(np.array(value if fits else float(value)))  # type: ignore[arg-type]
     if not isinstance(value, Tensor) or value.is_meta:
         return None
     tensor = value.detach()
     if tensor.is_nested:
-        tensor = torch.nested.to_padded_tensor(tensor, 0.0)
+        tensor = torch.cat([row.reshape(-1) for row in tensor.unbind()])
     if tensor.is_quantized:
         tensor = tensor.dequantize()
     return tensor.cpu().to_dense().resolve_conj().resolve_neg()

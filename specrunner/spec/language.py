@@ -111,6 +111,14 @@ def read_weights(node: Node, scope: Scope, rule: Rule) -> Weights:
     return read_named_values(node, scope, rule)
 
 
+def read_reference_weights(node: Node, scope: Scope, rule: Rule) -> str | Stored:
+    """Reads `weights` under `matches`."""
+    weights = read_weights(node, scope, rule)
+    if not isinstance(weights, Stored):
+        raise rule.mismatch(node, "`own`, `copy` or a file")
+    return weights.path.lower() if weights.path.lower() in ("own", "copy") else weights
+
+
 def read_environment(node: Node, scope: Scope, rule: Rule) -> dict[str, str]:
     """Reads `env` into names and texts that a process's environment can hold."""
     entries = mapping(node, rule)
@@ -292,6 +300,7 @@ _READERS: dict[str, Reader] = {
     "op": values.read_op,
     "package": scalar_readers.read_package,
     "prose": scalar_readers.read_prose,
+    "referenceWeights": read_reference_weights,
     "setting": read_setting,
     "shape": values.read_shape,
     "size": scalar_readers.read_size,

@@ -166,8 +166,8 @@ def rounding_slack(training: Training, slices: Sequence[Slice], seed: Callable[[
     """How far rounding alone can move a step's loss and gradients, found by trying.
 
     In float32, a network with a million ReLUs soon has one whose input rounds to the other side of zero on a
-    rank, and an ill-conditioned one loses digits. No fixed tolerance fits both these and real mistakes. So the
-    step is repeated with its weights and inputs moved by a few roundings, in opposite pairs so that one of
+    rank, and an ill-conditioned one loses digits. No fixed tolerance fits both these and real mistakes. So
+    the step is repeated with its weights and inputs moved by a few roundings, in opposite pairs so that one of
     each pair crosses any kink that is that near. The training is left as it was found.
     """
 

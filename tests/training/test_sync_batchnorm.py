@@ -1,4 +1,4 @@
-"""The layer alone, with ranks played by threads. samples/ddp.yaml runs it on gloo."""
+"""The layer alone, with a thread for each rank. samples/ddp.yaml runs it on gloo."""
 
 import copy
 import functools
