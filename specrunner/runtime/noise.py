@@ -92,7 +92,7 @@ class NoiseSampler:
         return self.noise
 
     def allow_for_saved_tensors(self) -> None:
-        """Adds the noise of rounding what the forward saves, which shows where a softmax or tanh saturates."""
+        """Adds the noise of rounding what the forward saves, which matters where a softmax saturates."""
         if not self._gradients:
             return
         found = self._none()

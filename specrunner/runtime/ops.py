@@ -115,7 +115,12 @@ def check_positions(op: Any, inputs: Sequence[str]) -> None:
     """Raises if an input has the name of one of the op's parameters, but stands in another position."""
     if isinstance(op, nn.Sequential):
         return
-    overloads = _overloads(type(op).forward, 1) if isinstance(op, nn.Module) else _known_overloads(op)
+    if isinstance(op, torch.jit.ScriptModule):
+        schema = getattr(getattr(op, "forward", None), "schema", None)
+        names = tuple(argument.name for argument in schema.arguments[1:]) if schema else ()
+        overloads: Sequence[_Parameters] = [_Parameters(names, (), len(names))]
+    else:
+        overloads = _overloads(type(op).forward, 1) if isinstance(op, nn.Module) else _known_overloads(op)
     fitting = [overload for overload in overloads if len(inputs) <= overload.capacity] or overloads
     problems = [_misplaced(overload, inputs) for overload in fitting]
     if problems and all(problems):

@@ -167,8 +167,8 @@ def rounding_slack(training: Training, slices: Sequence[Slice], seed: Callable[[
 
     In float32, a network with a million ReLUs soon has one whose input rounds to the other side of zero on a
     rank, and an ill-conditioned one loses digits. No fixed tolerance fits both these and real mistakes. So
-    the step is repeated with its weights and inputs moved by a few roundings, in opposite pairs so that one of
-    each pair crosses any kink that is that near. The training is left as it was found.
+    the step is repeated with its weights and inputs moved by a few roundings, in opposite pairs so that one
+    of each pair crosses any kink that is that near. The training is left as it was found.
     """
 
     def evaluate(pair: int, sign: int) -> LossAndGradients:
