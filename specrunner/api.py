@@ -28,10 +28,11 @@ def file_reports(
     html: StrPath | None = None,
 ) -> list[Subscriber]:
     """Subscribers that write these files. A path that cannot be written is refused now, before the run."""
-    from specrunner.report.files import ensure_writable
+    from specrunner.report.files import HTML, JSON, JUNIT, ensure_writable
 
-    for path in filter(None, (junit, json, html)):
-        ensure_writable(Path(path))
+    for path, kind in ((junit, JUNIT), (json, JSON), (html, HTML)):
+        if path:
+            ensure_writable(Path(path), kind)
     reports: list[Subscriber] = []
     if junit:
         from specrunner.report.junit import JUnitReport

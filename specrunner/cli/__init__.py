@@ -16,15 +16,9 @@ from typing import Annotated
 import typer
 
 from specrunner.cli import authoring, inspection, merge, run
-from specrunner.core.diagnostics import UsageError
+from specrunner.core.diagnostics import EXHAUSTED, UsageError
 from specrunner.core.results import ExitCode
 from specrunner.version import __version__
-
-_EXHAUSTED = {
-    errno.ENOSPC: "Make room on the disk.",
-    errno.EDQUOT: "Make room on the disk.",
-    errno.EMFILE: "Lower -j, or raise the limit with `ulimit -n`.",
-}
 
 app = typer.Typer(
     name="specrunner",
@@ -83,8 +77,8 @@ def _explain(error: Exception) -> ExitCode:
 
     if isinstance(error, UsageError):
         print(f"error: {printable(str(error))}", file=sys.stderr)
-    elif isinstance(error, OSError) and error.errno in _EXHAUSTED:
-        print(f"error: {error.strerror}. {_EXHAUSTED[error.errno]}", file=sys.stderr)
+    elif isinstance(error, OSError) and error.errno in EXHAUSTED:
+        print(f"error: {error.strerror}. {EXHAUSTED[error.errno]}", file=sys.stderr)
     else:
         traceback.print_exception(error)
         print("This is a bug in specrunner. Please report it, with the stack above.", file=sys.stderr)

@@ -46,7 +46,8 @@ AllowEmpty = Annotated[
     typer.Option("--allow-empty", help="Exit with 0, not 5, when nothing ran.", rich_help_panel=CHOOSING),
 ]
 Durations = Annotated[int, typer.Option(min=0, help="List this many slowest cases.", rich_help_panel=REPORTS)]
-Seed = Annotated[int, typer.Option(min=0, help="Added to every test's seed, for other random inputs.")]
+SEED_HELP = "Added to every test's seed, for other random inputs."
+Seed = Annotated[int, typer.Option(min=0, help=SEED_HELP)]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.", rich_help_panel=REPORTS)]
 JunitStrict = Annotated[
     bool,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import signal
 import sys
@@ -13,12 +14,13 @@ import typer
 from specrunner.cli import flags
 from specrunner.cli.flags import CHOOSING, comma_separated
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import ExitCode, RunFinished
+from specrunner.core.results import ExitCode, Run, RunFinished
+from specrunner.core.wording import counted
 from specrunner.report.text import printable
 
 if TYPE_CHECKING:
     from specrunner.core.cases import Plan
-    from specrunner.core.results import Run, Subscriber
+    from specrunner.core.results import Subscriber
     from specrunner.execute.ranks.launch import Launch
 
 RUNNING, DEBUGGING = "Running", "Debugging"
@@ -34,12 +36,15 @@ def run(
     tags: flags.Tags = None,
     devices: flags.Devices = None,
     last_failed: Annotated[
-        bool, _flag("--last-failed", "--lf", panel=CHOOSING, help="Only the cases that failed last time.")
+        bool, _flag("--last-failed", "--lf", panel=CHOOSING, help="Only what failed or never ran last time.")
     ] = False,
     shard: flags.Shard = None,
     timings: flags.Timings = None,
     allow_empty: flags.AllowEmpty = False,
-    seed: flags.Seed = 0,
+    seed: Annotated[
+        int | None,
+        typer.Option(min=0, help=f"{flags.SEED_HELP} Default: 0, or what --last-failed noted."),
+    ] = None,
     jobs: Annotated[
         int | None,
         _flag("-j", "--jobs", panel=RUNNING, min=1, help="Processes at once. Default: one a core."),
@@ -115,7 +120,7 @@ def run(
             keywords=keywords or (),
             tags=comma_separated(tags),
             devices=comma_separated(devices),
-            seed=seed,
+            seed=seed or 0,
             timeout=None if timeout is None else _seconds(timeout),
             **flags.sharding(shard, timings),
         )
@@ -131,11 +136,11 @@ def run(
                 )
 
         if last_failed:
-            load = functools.partial(_only_last_failed, load)
+            load = functools.partial(_only_last_failed, load, seed)
         if watch:
             code = _watch(load, targets or [loading.DEFAULT_TARGET], run_plan, files)
         else:
-            code = run_plan(load(), files).exit_code
+            code = run_plan(_load_or_stop(load, files), files).exit_code
     raise typer.Exit(code)
 
 
@@ -146,14 +151,51 @@ def _seconds(duration: str) -> float:
     return parse_duration(duration)
 
 
-def _only_last_failed(load: Callable[..., Plan]) -> Plan:
-    from specrunner.report.last_failed import last_failed
+def _load_or_stop(load: Callable[[], Plan], files: Sequence[Subscriber]) -> Plan:
+    """The plan. A signal that comes first ends the command, with reports that say so."""
 
-    plan = load(ids=last_failed())
-    if plan.jobs:
+    def stop(number: int, _frame: object) -> None:
+        raise _Stopped(number)
+
+    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        return load()
+    except _Stopped as stopped:
+        run = Run((), signal=stopped.args[0])
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    print("The run was interrupted while it read the specs.", file=sys.stderr)
+    # Or those of an earlier run would pass for this one's.
+    for report in files:
+        report(RunFinished(run))
+    raise typer.Exit(run.exit_code)
+
+
+class _Stopped(BaseException):
+    """Carries a signal's number past every `except Exception`."""
+
+
+def _only_last_failed(load: Callable[..., Plan], seed: int | None) -> Plan:
+    from specrunner.report.last_failed import pending_cases
+
+    pending = pending_cases()
+    plan = load(ids=frozenset().union(*(each.ids for each in pending)))
+    if not plan.jobs:
+        print("None of these cases failed last time, so all of them run.", file=sys.stderr)
+        return load()
+    if seed is not None:
         return plan
-    print("None of these cases failed last time, so all of them run.", file=sys.stderr)
-    return load()
+    selected = {case.info.id for case in plan.cases()}
+    latest, *others = (each for each in pending if each.ids & selected)
+    if others or latest.seed:
+        plan = load(ids=latest.ids, seed=latest.seed)
+    warnings = (
+        f"Still to be run again with seed {each.seed}: {counted(len(each.ids & selected), 'case')}. "
+        "Repeat --last-failed once these pass."
+        for each in others
+    )
+    return dataclasses.replace(plan, warnings=(*plan.warnings, *warnings))
 
 
 def _gpu_indices(gpus: str | None) -> list[int] | None:

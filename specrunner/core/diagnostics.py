@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 from dataclasses import dataclass
+
+EXHAUSTED = {
+    errno.ENOSPC: "Make room on the disk.",
+    errno.EDQUOT: "Make room on the disk.",
+    errno.EMFILE: "Lower -j, or raise the limit with `ulimit -n`.",
+    errno.ENFILE: "Lower -j.",
+}
+"""What to do about each `OSError` that means that the machine has run out of something."""
 
 
 class UsageError(Exception):

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import platform
 import signal
 import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from specrunner.core.cases import Case, Job, Plan
+from specrunner.core.diagnostics import EXHAUSTED
 from specrunner.core.results import (
     NOT_RUN,
     CaseFinished,
     Event,
+    ExitCode,
     Result,
     Run,
     RunFinished,
@@ -25,8 +28,13 @@ from specrunner.core.results import (
     Verdict,
 )
 from specrunner.core.wording import counted
-from specrunner.execute.interface import STOP_SIGNALS, Engine, EngineFailed, first_cause
+from specrunner.execute.interface import Engine, EngineFailed, first_cause
+from specrunner.execute.signals import catching_signals
 from specrunner.version import __version__
+
+_SPARE_DESCRIPTORS = 4
+# `os._exit` itself is replaced while a case runs in this process.
+_exit = os._exit
 
 
 class Session:
@@ -50,17 +58,34 @@ class Session:
         self._signal: int | None = None
         self._fatal: str | None = None
         self._work: asyncio.Task[None] | None = None
+        self._run: Run | None = None
+        self._finishing = threading.RLock()
+        """Keeps the main thread's results out while `_abandon` reports."""
 
     async def run(self, engine: Engine) -> Run:
         """Runs the plan. Every case gets one result, even when the run stops early."""
         started = time.time()
-        with self._catching_signals():
+        with catching_signals(self.interrupt, lambda: self._abandon(engine, started)):
             self._emit(RunStarted(sum(len(job.cases) for job in self._plan.jobs), self._plan.invalid))
-            jobs = [job for job in map(self._without_decided_cases, self._plan.jobs) if job.cases]
-            if jobs and not self._stopped_because:
-                await self._run_engine(engine, jobs)
+            try:
+                with _spare_descriptors():
+                    jobs = [job for job in map(self._without_decided_cases, self._plan.jobs) if job.cases]
+                    if jobs:
+                        await self._run_engine(engine, jobs)
+            except Exception as error:
+                cause = first_cause(error)
+                expected = _why_it_cannot_go_on(cause)
+                self._fatal = expected or f"{type(cause).__name__}: {cause}"
+                self._stopped_because = "the run could not go on"
+                if expected is None:
+                    self._finish(engine, started)
+                    raise cause from None
+            return self._finish(engine, started)
+
+    def _finish(self, engine: Engine, started: float) -> Run:
+        with self._finishing:
             self._mark_unfinished()
-            run = Run(
+            self._run = Run(
                 results=tuple(self._results[order] for order in sorted(self._results)),
                 invalid=self._plan.invalid,
                 started=started,
@@ -80,10 +105,21 @@ class Session:
                 allow_empty=self._allow_empty,
                 shard=self._plan.shard,
             )
-            self._emit(RunFinished(run))
-        return run
+            self._emit(RunFinished(self._run))
+            return self._run
 
-    def interrupt(self, number: int, _frame: object = None) -> None:
+    def _abandon(self, engine: Engine, started: float) -> None:
+        """Writes the reports and exits, when the main thread is too busy to stop. Runs in another thread."""
+        self.interrupt(signal.SIGTERM)
+        with self._finishing:
+            if self._run is None:
+                try:
+                    self._finish(engine, started)
+                finally:
+                    # The fork server sees us go, and ends the workers.
+                    _exit(ExitCode.TERMINATED)
+
+    def interrupt(self, number: int) -> None:
         """Stops the run as the signal would. Safe from a signal handler, and from another thread."""
         self._signal = self._signal or number
         self._stop(f"the run was interrupted by {signal.Signals(number).name}")
@@ -97,19 +133,19 @@ class Session:
 
     async def _run_engine(self, engine: Engine, jobs: Sequence[Job]) -> None:
         self._work = asyncio.create_task(engine.run(jobs, self._record))
+        if self._stopped_because:
+            self._work.cancel()
         try:
             await self._work
         except asyncio.CancelledError:
             if not self._stopped_because:
                 raise
-        except Exception as error:
-            cause = first_cause(error)
-            if not isinstance(cause, EngineFailed):
-                raise cause from None
-            self._fatal = str(cause)
-            self._stopped_because = "the run could not go on"
 
     def _record(self, result: Result) -> None:
+        with self._finishing:
+            self._add(result)
+
+    def _add(self, result: Result) -> None:
         if self._stopped_because and self._signal is None:
             # Results that were already on their way would make `-x` report more than one failure.
             return
@@ -146,15 +182,21 @@ class Session:
         if problems:
             raise problems[0]
 
-    @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        caught = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        previous = {number: signal.signal(number, self.interrupt) for number in caught}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+
+@contextmanager
+def _spare_descriptors() -> Iterator[None]:
+    """Holds some file descriptors back, for the reports, in case the block uses up all the others."""
+    with ExitStack() as stack:
+        for _ in range(_SPARE_DESCRIPTORS):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        yield
+
+
+def _why_it_cannot_go_on(error: BaseException) -> str | None:
+    """The message for an error that is no bug."""
+    if isinstance(error, OSError) and error.errno in EXHAUSTED:
+        return f"{error.strerror}. {EXHAUSTED[error.errno]}"
+    return str(error) if isinstance(error, EngineFailed) else None
 
 
 def _verdict_without_running(case: Case) -> Verdict | None:

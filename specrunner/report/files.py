@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,8 +13,17 @@ from typing import TextIO
 
 from specrunner.core.diagnostics import UsageError
 
+_BEGINNINGS = {
+    "a JUnit report": rb"\s*(<[?!][^>]*>\s*)*<testsuites?[\s/>]",
+    "specrunner's JSON results": rb'\s*\{.*"format"\s*:\s*"specrunner-results"',
+    "specrunner's HTML report": rb"<!doctype html>.*'none'; style-src 'unsafe-inline'; script-src 'sha256-",
+}
+JUNIT, JSON, HTML = _BEGINNINGS
+"""The kinds of report, as a message names them."""
+_BYTES_READ = 2**16
 
-def ensure_writable(path: Path) -> None:
+
+def ensure_writable(path: Path, kind: str) -> None:
     """Raises `UsageError` if a report cannot or must not be written there. Creates the report's folder."""
     with _as_usage_error(path):
         if path.is_dir():
@@ -20,6 +31,10 @@ def ensure_writable(path: Path) -> None:
         # `run --junit specs/a.yaml` is one forgotten word away from the command meant.
         if path.suffix.lower() in (".yaml", ".yml") and path.exists():
             raise UsageError(f"The report would replace {path}, which looks like a spec. Name another file.")
+        if path.is_file() and not _is_replaceable(path, kind):
+            raise UsageError(
+                f"The report would replace {path}, which is not {kind}. Name another file, or remove it."
+            )
         if path.exists() and not os.access(path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         if not _is_stream(path):
@@ -40,6 +55,15 @@ def replacing(path: Path) -> Iterator[TextIO]:
             with temporary.open("x", encoding="utf-8", newline="\n") as file:
                 yield file
             temporary.replace(target)
+
+
+def _is_replaceable(path: Path, kind: str) -> bool:
+    """Whether the file is an earlier report of this kind, or empty, as one from `mktemp` is."""
+    with path.open("rb") as file:
+        start = file.read(_BYTES_READ).removeprefix(codecs.BOM_UTF8)
+    if not start.strip():
+        return _target(path).suffix != ".py"
+    return re.match(_BEGINNINGS[kind], start, re.DOTALL) is not None
 
 
 def _is_stream(path: Path) -> bool:

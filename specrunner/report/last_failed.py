@@ -1,37 +1,76 @@
-"""Remembering which cases failed, for `run --last-failed`."""
+"""Remembering which cases failed or were never reached, and with which seed, for `run --last-failed`."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
-from specrunner.core.results import NOT_RUN, Event, RunFinished
+from specrunner.core.diagnostics import UsageError
+from specrunner.core.results import NOT_RUN, Event, Run, RunFinished
+from specrunner.report.files import replacing
 
 _FOLDER = Path(".specrunner")
 _FILE = _FOLDER / "last-failed.json"
 
 
-def last_failed() -> frozenset[str]:
-    """The ids of the cases that failed when they last ran from this folder."""
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """The ids of the cases that still have to pass with one seed."""
+
+    seed: int
+    failed: frozenset[str] = frozenset()
+    not_run: frozenset[str] = frozenset()
+    """Those that a run stopped before."""
+
+    @property
+    def ids(self) -> frozenset[str]:
+        """Both kinds together."""
+        return self.failed | self.not_run
+
+
+def pending_cases() -> list[Pending]:
+    """What the runs from this folder have left, for each seed. The seed that was used last comes first."""
     try:
-        return frozenset(map(str, json.loads(_FILE.read_bytes())["ids"]))
-    except (OSError, ValueError, KeyError, TypeError):
+        stored = json.loads(_FILE.read_bytes())
+        # The first release kept only `ids`.
+        entries = (
+            stored["seeds"] if "seeds" in stored else [{"seed": 0, "failed": stored["ids"], "not_run": []}]
+        )
+        return [
+            Pending(
+                int(each["seed"]), frozenset(map(str, each["failed"])), frozenset(map(str, each["not_run"]))
+            )
+            for each in entries
+        ]
+    except (OSError, ValueError, KeyError, TypeError, OverflowError):
         # It is only a cache, and without it everything runs.
-        return frozenset()
+        return []
 
 
 def remember_failures(event: Event) -> None:
-    """A subscriber that stores the ids of the cases that went wrong, and drops those that no longer do."""
+    """A subscriber that stores the cases that went wrong or never ran, and drops those that are settled."""
     if not isinstance(event, RunFinished):
         return
-    before = last_failed()
-    ran = [result for result in event.run.results if result.verdict.kind != NOT_RUN]
-    mended = {result.case.id for result in ran} if before else set()
-    now = before - mended | {result.case.id for result in ran if result.verdict.status.is_bad}
-    if now != before:
+    before = pending_cases()
+    if (now := _after(event.run, before)) != before:
+        seeds = [
+            {"seed": each.seed, "failed": sorted(each.failed), "not_run": sorted(each.not_run)}
+            for each in now
+        ]
         # A read-only folder is no reason to fail a run.
-        with contextlib.suppress(OSError):
-            _FOLDER.mkdir(exist_ok=True)
+        with contextlib.suppress(OSError, UsageError), replacing(_FILE) as file:
             (_FOLDER / ".gitignore").write_text("*\n")
-            _FILE.write_text(json.dumps({"version": 1, "ids": sorted(now)}))
+            file.write(json.dumps({"version": 2, "seeds": seeds}))
+
+
+def _after(run: Run, before: list[Pending]) -> list[Pending]:
+    """A pass with other random inputs says nothing about a failure, so only the same seed clears one."""
+    failed = {result.case.id for result in run.results if result.verdict.status.is_bad}
+    not_run = {result.case.id for result in run.results if result.verdict.kind == NOT_RUN}
+    ran = {result.case.id for result in run.results} - not_run if before else set()
+    same = next((each for each in before if each.seed == run.seed), Pending(run.seed))
+    latest = Pending(run.seed, same.failed - ran | failed, same.not_run - ran | not_run)
+    others = (Pending(each.seed, each.failed, each.not_run - ran) for each in before if each is not same)
+    return [each for each in (latest, *others) if each.ids]

@@ -28,6 +28,7 @@ PATCHES = {
 OTHERS = {
     "a limit": "resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))",
     "a limit before an import": "resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)); import third",
+    "open files": "[os.dup(0) for _ in range(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)]",
     "a busy executor": "EXECUTOR.submit(lambda: (time.sleep(60), os.abort()))",
     "a busy pool": "ThreadPool(1).apply_async(time.sleep, [60])",
     "a closed wrapper": "io.TextIOWrapper(sys.stdout.buffer)",
@@ -80,6 +81,7 @@ OPS = f"""
     import torch.nn.functional as F
     from torch import nn
 
+    resource.setrlimit(resource.RLIMIT_NOFILE, (800, 800))
     EXECUTOR = ThreadPoolExecutor(1)
 
     def do(code):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from specrunner.execute.scheduler import Demand
 from specrunner.execute.tasks import Attempt, Task, needs_device_alone
 
 _CAUSES_SHOWN = 20
+_SAMPLES_AT_ONCE = 1000
 
 
 async def run_pool(context: RunContext, job: Job) -> None:
@@ -28,6 +30,12 @@ async def run_pool(context: RunContext, job: Job) -> None:
             pool = _Pool(context, job, job.setup.parallel, case)
             await pool.run()
             reported = context.collector.add(job.setup, case, pool.verdict(), pool.attempt())
+
+
+async def _run_in_parts(queue: TaskQueue, tasks: Iterator[Task]) -> None:
+    """To make all the tasks of a large pool at once would fill the memory, and keep a signal waiting."""
+    while part := list(itertools.islice(tasks, _SAMPLES_AT_ONCE)):
+        await queue.run(part)
 
 
 class _Pool:
@@ -45,21 +53,22 @@ class _Pool:
     async def run(self) -> None:
         samples = range(self.parallel.samples)
         if not self.case.check.manifest.compares_samples:
-            await self._run_samples([Task(self.setup, (self.case,), "check", sample) for sample in samples])
+            await self._run_samples(Task(self.setup, (self.case,), "check", sample) for sample in samples)
             return
         with tempfile.TemporaryDirectory(dir=self.context.scratch, ignore_cleanup_errors=True) as folder:
-            tasks = [Task(self.setup, (self.case,), "record", sample, folder) for sample in samples]
+            tasks = (Task(self.setup, (self.case,), "record", each, folder) for each in samples)
             await self._run_samples(tasks)
-            recorded = [task for task in tasks if self.verdicts[task.sample].status is Status.PASSED]
+            recorded = [each for each in samples if self.verdicts[each].status is Status.PASSED]
             if recorded:
                 single = worker_kind(self.setup, owner=folder)
                 queue = TaskQueue(
                     self.context, single, Demand(self.setup.device), self._on_done, concurrency=1
                 )
                 # Backwards, so that state kept between calls shows even if one worker got every sample.
-                await queue.run([dataclasses.replace(task, action="compare") for task in recorded[::-1]])
+                tasks = (Task(self.setup, (self.case,), "compare", each, folder) for each in recorded[::-1])
+                await _run_in_parts(queue, tasks)
 
-    async def _run_samples(self, tasks: list[Task]) -> None:
+    async def _run_samples(self, tasks: Iterator[Task]) -> None:
         device, limit = self.setup.device, self.context.options.workers_per_gpu
         per_device = self.parallel.workers_per_device or (2 if device == "cpu" else 1)
         if limit and device != "cpu":
@@ -67,9 +76,8 @@ class _Pool:
         concurrency = per_device * max(1, len(self.context.slots.scheduler.candidates(device)))
         demand = Demand(device, sharing=per_device, alone=needs_device_alone([self.case]))
         kind = worker_kind(self.setup)
-        await TaskQueue(
-            self.context, kind, demand, self._on_done, concurrency=concurrency, largest_batch=1
-        ).run(tasks)
+        queue = TaskQueue(self.context, kind, demand, self._on_done, concurrency=concurrency, largest_batch=1)
+        await _run_in_parts(queue, tasks)
 
     def _on_done(self, task: Task, verdicts: Sequence[Verdict], attempt: Attempt) -> None:
         earlier = self.verdicts.get(task.sample)

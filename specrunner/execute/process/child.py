@@ -101,6 +101,13 @@ class Capture:
             self._own_end = -1
 
 
+def _closed_with(stack: contextlib.ExitStack) -> Capture:
+    capture = Capture()
+    stack.callback(capture.close)
+    stack.callback(os.close, capture.child_end)
+    return capture
+
+
 class ChildDied(Exception):
     """A child has ended, and all its messages have been received."""
 
@@ -115,9 +122,12 @@ class Child:
 
     def __init__(self) -> None:
         self.pid = 0
-        self.stdout, self.stderr, self._stacks = Capture(), Capture(), Capture()
+        # What is open must be closed again if the descriptors run out halfway.
+        with contextlib.ExitStack() as opened:
+            self.stdout, self.stderr, self._stacks = (_closed_with(opened) for _ in range(3))
+            self._socket, child_end = socket.socketpair()
+            opened.pop_all()
         self.exited: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
-        self._socket, child_end = socket.socketpair()
         self._socket.setblocking(False)
         self._decoder = Decoder()
         self._inbox: asyncio.Queue[Any] = asyncio.Queue()

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -21,6 +21,7 @@ from specrunner.core.cases import Job
 from specrunner.core.results import Verdict
 from specrunner.core.wording import joined_with
 from specrunner.execute.interface import STOP_SIGNALS, EngineOptions
+from specrunner.execute.process.child import crashed
 from specrunner.execute.scheduler import matching_devices
 from specrunner.execute.tasks import (
     Attempt,
@@ -37,6 +38,10 @@ from specrunner.execute.worker.state import ProcessState
 from specrunner.execute.worker.tasks import perform, trials_of
 from specrunner.runtime.errors import OpRaised
 from specrunner.runtime.trial import Trial
+
+_REAL_EXIT = os._exit
+_exits: dict[int, list[int]] = {}
+"""While a case runs: the statuses that it has tried to exit with, under our process id. A fork may exit."""
 
 
 async def run_in_process(
@@ -78,7 +83,7 @@ def _attempt(
     with _interruptible(), state.for_case(task.setup.settings):
         leftovers.accept()
         with leftovers.watching():
-            verdicts = perform(task, trials)
+            verdicts = _perform_without_exiting(task, trials)
         attempt = Attempt(started, time.time() - started, tuple(dict.fromkeys(devices)), (os.getpid(),))
         for trial, verdict in zip(trials, verdicts, strict=True):
             if options.pdb and verdict.status.is_bad and trial.case.known_failure is None:
@@ -87,6 +92,28 @@ def _attempt(
         note = f"It left {joined_with('and', leftovers.found[:5])}, which stays for the later cases."
         verdicts = [dataclasses.replace(verdict, notes=(*verdict.notes, note)) for verdict in verdicts]
     return collector.add_task(task, verdicts, attempt)
+
+
+def _perform_without_exiting(task: Task, trials: Sequence[Trial]) -> list[Verdict]:
+    """An op's `os._exit(0)` would end the whole run as a success, so it ends only its case."""
+    _exits[os.getpid()] = codes = list[int]()
+    os._exit = _exit  # type: ignore[assignment]
+    try:
+        verdicts = perform(task, trials)
+    except SystemExit:
+        if not codes:
+            raise
+    finally:
+        os._exit = _REAL_EXIT
+        _exits.clear()
+    return [crashed(codes[0], "")] * len(trials) if codes else verdicts
+
+
+def _exit(status: int) -> NoReturn:
+    if (codes := _exits.get(os.getpid())) is None:
+        _REAL_EXIT(status)
+    codes.append(status & 0xFF)
+    raise SystemExit(status)
 
 
 @contextlib.contextmanager

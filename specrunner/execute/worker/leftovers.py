@@ -31,6 +31,7 @@ _READERS: dict[str, Callable[[], object]] = {
     "a changed recursion limit": lambda: {sys.getrecursionlimit()} - _USUAL_RECURSION_LIMITS,
     "a trace or profile function": lambda: (sys.gettrace(), sys.getprofile()),
     "a changed resource limit": lambda: list(map(resource.getrlimit, _LIMITS)),
+    "very many open files": lambda: _has_many_open_files(),
     "a changed priority": lambda: os.getpriority(os.PRIO_PROCESS, 0),
     "a garbage collector that is switched off": gc.isenabled,
 }
@@ -101,6 +102,15 @@ class Leftovers:
             name: self._values[name] if name in changed else read() for name, read in _READERS.items()
         }
         self._threads = _busy_threads() - threads
+
+
+def _has_many_open_files() -> bool:
+    """Whether half of the descriptors are in use. A new one gets the lowest number that is free."""
+    try:
+        os.close(lowest := os.open("/", os.O_RDONLY))
+    except OSError:
+        return True
+    return 0 < resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2 * lowest
 
 
 def _busy_threads() -> set[threading.Thread]:
