@@ -5,7 +5,6 @@ Commands import what they need when they run, since start-up time is most of `va
 
 from __future__ import annotations
 
-import errno
 import os
 import re
 import shlex

@@ -32,6 +32,7 @@ def statuses(outcome):
     return [result.verdict.kind == "NotRun" or str(result.verdict.status) for result in outcome.run.results]
 
 
+@pytest.mark.slow
 def test_the_rerun_command_runs_that_case(folder):
     output = run_specs(folder, "--seed", "3", "--durations", "1").output
     rerun = next(line for line in output.splitlines() if "Rerun: " in line).partition("Rerun: specrunner")[2]
@@ -49,6 +50,7 @@ def test_a_run_stops_at_its_limit_of_failures(folder, flags, failures):
     assert outcome.verdict("slow").kind == "NotRun"
 
 
+@pytest.mark.slow
 def test_last_failed_runs_only_failures(folder):
     assert len(run_specs(folder, "--last-failed").run.results) == 6
     assert statuses(run_specs(folder, "--last-failed")) == ["failed"] * 3
@@ -97,6 +99,7 @@ def test_a_terminal_gets_a_progress_bar(folder, no_color):
     assert (b"31m" in shown) != bool(no_color)
 
 
+@pytest.mark.slow
 def test_version_and_doctor(tmp_path):
     assert cli(tmp_path, "--version").stdout == f"specrunner {__version__}\n"
     facts = dict(line.split("  ", 1) for line in cli(tmp_path, "doctor").stdout.splitlines())

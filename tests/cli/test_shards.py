@@ -31,6 +31,7 @@ def verdicts(run):
     return [(result.case.id, result.verdict) for result in run.results]
 
 
+@pytest.mark.slow
 def test_merged_shards_are_one_run(folder):
     whole = run_specs(folder)
     reports = ["--json", "all.json", "--junit", "all.xml", "--html", "all.html"]
@@ -51,6 +52,7 @@ def test_merged_shards_are_one_run(folder):
         (["1.json", "specs/a.yaml"], "specs/a.yaml is cut short or is not JSON"),
     ],
 )
+@pytest.mark.slow
 def test_merge_refuses(folder, files, message):
     cli(folder, "run", "--shard", "3/3", "-k", "skipped", "--json", "other.json")
     done = cli(folder, "merge", *files)
@@ -58,6 +60,7 @@ def test_merge_refuses(folder, files, message):
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_timings_balance_the_shards(folder):
     document = json.loads((folder / "1.json").read_text())
     ran = [result for result in document["results"] if result["started"]]
@@ -70,6 +73,7 @@ def test_timings_balance_the_shards(folder):
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 30])
+@pytest.mark.slow
 def test_shards_share_out_whole_jobs_evenly(folder, count):
     whole = load(folder / "specs")
     shards = [load(folder / "specs", shard=(number, count)) for number in range(1, count + 1)]

@@ -53,6 +53,7 @@ def test_closed_standard_streams_change_nothing(folder):
     assert read_run(folder / "out.json").results[0].verdict.status == "failed"
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_costs_no_report(folder):
     command = [*COMMAND, "run", "-v", "--json", "results.json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -73,6 +74,7 @@ def test_output_to_a_full_disk_is_no_traceback(folder, command):
 
 
 @can_mount
+@pytest.mark.slow
 def test_a_read_only_folder_runs_but_takes_no_report(folder):
     read_only = 'mount --bind . . && mount -o remount,bind,ro "$PWD"'
     assert "1 failed" in after_mounting(folder, read_only, "run").stdout
@@ -82,6 +84,7 @@ def test_a_read_only_folder_runs_but_takes_no_report(folder):
 
 
 @can_mount
+@pytest.mark.slow
 def test_a_disk_that_fills_during_the_run_costs_only_its_own_report(folder):
     arguments = ["run", "--junit", "small/junit.xml", "--json", "results.json"]
     done = after_mounting(folder, "mount -t tmpfs -o size=64k none small", *arguments, FILL="1")

@@ -55,6 +55,7 @@ def save(path, text):
     draft.replace(path)
 
 
+@pytest.mark.slow
 def test_each_save_runs_what_it_affects(tmp_path, watcher):
     assert next_round(watcher)[0] == {"specs/a.yaml": "PASSED", "specs/b.yaml": "PASSED"}
 

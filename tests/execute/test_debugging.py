@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support import run_specs, write
+
+pytestmark = pytest.mark.slow
 
 FILES = {
     "specs/ops.py": """
@@ -84,6 +88,5 @@ EXITS = {
 def test_in_process_an_exit_ends_only_its_case(tmp_path):
     outcome = run_specs(write(tmp_path, EXITS), "--in-process")
     assert (outcome.code, outcome.verdict("forks").status) == (1, "passed")
-    assert ["exited with status 0" in each.verdict.headline for each in outcome.results("exits")] == [
-        True
-    ] * 3
+    headlines = [each.verdict.headline for each in outcome.results("exits")]
+    assert ["exited with status 0" in each for each in headlines] == [True] * 3

@@ -8,6 +8,8 @@ from specrunner import read_run
 from tests.execute.processes import MARK, marked, wait_for
 from tests.support import COMMAND, environment, write
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "specs/ops.py": """
         import pathlib, subprocess, time
@@ -123,7 +125,8 @@ LEAK = """
     ("test", "flags"),
     [
         (
-            "{name: ranks, op: {nn.Linear: [3, 3]}, parallel: {mode: ddp, world_size: 16}, checks: [same_as_single]}",
+            "{name: ranks, op: {nn.Linear: [3, 3]}, parallel: {mode: ddp, world_size: 16},"
+            " checks: [same_as_single]}",
             [],
         ),
         ("{name: leak, op: ops.leak}", ["--in-process"]),
@@ -131,7 +134,10 @@ LEAK = """
     ids=["ranks", "an op"],
 )
 def test_a_run_that_uses_up_its_file_descriptors_keeps_its_reports(tmp_path, test, flags):
-    spec = f"defaults: {{inputs: {{x: {{shape: [16, 3]}}}}, checks: [runs]}}\ntests: [{{name: first, op: torch.sin}}, {test}]"
+    spec = f"""
+        defaults: {{inputs: {{x: {{shape: [16, 3]}}}}, checks: [runs]}}
+        tests: [{{name: first, op: torch.sin}}, {test}]
+    """
     write(tmp_path, {"specs/a.yaml": spec, "specs/ops.py": LEAK})
     reports = ["--json", "results.json", "--junit", "junit.xml", "--html", "report.html"]
     command = ["sh", "-c", 'ulimit -n 48 && exec "$@"', "sh", *COMMAND, "run", "-j", "1", *reports, *flags]

@@ -7,6 +7,8 @@ import pytest
 from tests.execute.processes import MARK, marked
 from tests.support import named_tests, run_specs, write
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = Path(__file__).parent / "samples"
 TESTS = named_tests(SAMPLES / "isolation.yaml") + named_tests(SAMPLES / "pool.yaml")
 HEAD = "defaults: {inputs: {x: {shape: [3]}}, checks: [runs]}\ntests:\n"

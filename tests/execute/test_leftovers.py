@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import run_specs, write
 
+pytestmark = pytest.mark.slow
+
 MATMUL = "torch.backends.cuda.matmul"
 PATCHES = {
     "a layer's method": "nn.GELU.forward = lambda self, x: x.relu()",
@@ -141,13 +143,11 @@ def test_what_is_harmless_costs_no_worker(outcome, name):
     assert keeps_its_worker(outcome, name)
 
 
-@pytest.mark.slow
 def test_what_torch_does_to_itself_costs_no_worker(tmp_path):
     outcome = run_each(tmp_path, IN_THE_COMPILER)
     assert len({result.pids for result in outcome.run.results}) == 1
 
 
-@pytest.mark.slow
 def test_in_process_puts_switches_back_and_names_a_patch(tmp_path):
     statements = FLIPS | STREAMS | {"patch": PATCHES["functional"]}
     outcome = run_each(tmp_path, statements, "--in-process")

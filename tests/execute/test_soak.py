@@ -4,9 +4,12 @@ import subprocess
 import time
 
 import psutil
+import pytest
 
 from specrunner import read_run
 from tests.support import COMMAND, environment, run_specs, write
+
+pytestmark = pytest.mark.slow
 
 CASES = 10_000
 

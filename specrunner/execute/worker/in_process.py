@@ -97,7 +97,7 @@ def _attempt(
 def _perform_without_exiting(task: Task, trials: Sequence[Trial]) -> list[Verdict]:
     """An op's `os._exit(0)` would end the whole run as a success, so it ends only its case."""
     _exits[os.getpid()] = codes = list[int]()
-    os._exit = _exit  # type: ignore[assignment]
+    os._exit = _exit
     try:
         verdicts = perform(task, trials)
     except SystemExit:
