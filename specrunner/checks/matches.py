@@ -47,12 +47,9 @@ def check(trial: Trial) -> Verdict:
     if (device := _reference_device(trial)) is None:
         return skipped(f"Needs the device {settings['device']} for the reference.")
     setup = _reference_setup(trial.setup, settings)
-    differs_otherwise = settings.keys() & {"layout", "compile", "numpy"} or settings.get(
-        "weights", "copy"
-    ) not in (
-        "copy",
-        trial.setup.weights or "own",
-    )
+    same_weights = ("copy", trial.setup.weights or "own")
+    has_other_weights = settings.get("weights", "copy") not in same_weights
+    differs_otherwise = has_other_weights or settings.keys() & {"layout", "compile", "numpy"}
     if setup == trial.setup and device == trial.device and not differs_otherwise:
         raise BuildError(
             "Nothing differs in the reference, so the op would be compared with itself.",
@@ -78,9 +75,8 @@ class _Sides:
         self.subject = subject = trial.subject()
         with _blame(self.settings):
             self.reference = reference = build_reference(trial, setup, device)
-        if self.settings.keys() & {"op", *_VARIATIONS} == {"dtype"} and _dtypes(subject) == _dtypes(
-            reference
-        ):
+        differences = self.settings.keys() & {"op", *_VARIATIONS}
+        if differences == {"dtype"} and _dtypes(subject) == _dtypes(reference):
             raise BuildError(
                 f"`dtype: {setup.dtype}` has no effect: every input is whole or names its own dtype."
             )

@@ -89,6 +89,8 @@ def _expect_conflicts(settings: Settings) -> Iterator[str]:
 def _matches_conflicts(settings: Settings) -> Iterator[str]:
     if settings.get("numpy") and settings.get("gradients"):
         yield "`gradients: true` has no effect with `numpy: true`, since numpy computes no gradients."
+    if settings.get("numpy") and "autocast" in settings:
+        yield "`autocast` has no effect with `numpy: true`, since it casts only torch's operators."
     if not settings.keys() - {"numpy", "gradients"}:
         yield "With `compile: false`, nothing differs in the reference, so `matches` would compare nothing."
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from specrunner.core.findings import Finding
@@ -293,15 +293,17 @@ class Mismatches(Finding):
 
     def details(self) -> Iterator[str]:
         first, *others = self.found
+        passing = [
+            each.passing_atol if isinstance(each, ValuesDiffer) and each.is_small else math.inf
+            for each in self.found
+        ]
+        if isinstance(first, ValuesDiffer) and max(passing) == math.inf:
+            first = replace(first, is_small=False)
         yield from first.details()
         yield from self.cause.details() if self.cause else ()
         yield from (other.headline() for other in others[:_MISMATCHES_SHOWN])
         if len(others) > _MISMATCHES_SHOWN:
             yield f"And {len(others) - _MISMATCHES_SHOWN} more differ."
-        passing = [
-            each.passing_atol if isinstance(each, ValuesDiffer) and each.is_small else math.inf
-            for each in self.found
-        ]
         if passing[0] < max(passing) < math.inf:
             yield f"All of them would pass with `atol: {_rounded_up(max(passing))}`."
 

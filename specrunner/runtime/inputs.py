@@ -281,7 +281,7 @@ class Values:
         args, kwargs = self.arguments_of(call, name)
         self._seed_for(name, Traits())
         with spec_code(f"Calling `{call.dotted}` for `{name}`"):
-            result = unshared(lambda: target(*args, **kwargs))
+            result = unshared(target, args, kwargs)
         return self._adopted(result, Traits(), name, is_input)
 
     def _seed_for(self, name: str, traits: Traits) -> None:

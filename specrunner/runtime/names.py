@@ -9,7 +9,7 @@ import math
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from importlib.machinery import PathFinder
 from types import CodeType, ModuleType
@@ -21,6 +21,7 @@ import torch
 from specrunner.core.values import Formula
 from specrunner.core.wording import suggestion
 from specrunner.runtime.errors import FORMULA_FILE, BuildError, spec_code
+from specrunner.runtime.nested import leaves
 
 PREDEFINED: dict[str, Any] = {
     "torch": torch,
@@ -50,7 +51,7 @@ def resolve(dotted: str, values: Iterable[str] = ()) -> Any:
     return found
 
 
-def unshared(factory: Callable[[], Any]) -> Any:
+def unshared(factory: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Calls a factory. If it hands everyone the same module, as a cached one does, returns a copy.
 
     A case casts and trains its module, and an op must never be compared with itself.
@@ -60,15 +61,18 @@ def unshared(factory: Callable[[], Any]) -> Any:
         made = make()
         return made, sys.getrefcount(made)
 
-    made, references = with_references(factory)
+    made, references = with_references(lambda: factory(*args, **kwargs))
     # Loading a model can be slow, so the factory is only called again if something else holds the module.
-    if isinstance(made, torch.nn.Module) and references > with_references(object)[1]:
-        with torch.random.fork_rng(devices=[]):
-            is_cached = factory() is made
-        if is_cached:
-            with spec_code("Copying a cached module"):
-                return copy.deepcopy(made)
-    return made
+    if not isinstance(made, torch.nn.Module) or references <= with_references(object)[1]:
+        return made
+    if any(isinstance(leaf, torch.nn.Module) for _, leaf in leaves([args, kwargs], "")):
+        # It wraps or changes a module that was just built, and must not do that twice.
+        return made
+    with torch.random.fork_rng(devices=[]):
+        if factory(*args, **kwargs) is not made:
+            return made
+    with spec_code("Copying a cached module"):
+        return copy.deepcopy(made)
 
 
 def _member(owner: Any, path: str, word: str) -> Any:

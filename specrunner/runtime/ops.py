@@ -74,7 +74,7 @@ def _construct(op: Name | Call, values: Values, name: str) -> Any:
         with spec_code(f"Copying `{op.dotted}`"):
             return copy.deepcopy(target) if isinstance(target, nn.Module) else target
     with op_code("constructor"):
-        return unshared(lambda: target(*args, **kwargs))
+        return unshared(target, args, kwargs)
 
 
 def _callable(op: Any) -> Callable[..., Any]:

@@ -18,6 +18,11 @@ errors = st.sampled_from([0.0, 1e-9, 3e-7, 4e-6, 3e-5, 0.003, 0.05, 2.0])
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
 
+class Holder:
+    def __init__(self, value):
+        self.value = value
+
+
 def compare(actual, expected, bounds=None):
     def default(*dtypes):
         return CLOSE.bounds(least_precise(*map(name_of, dtypes)), UNWRITTEN)
@@ -41,11 +46,12 @@ def test_the_verdict_is_that_of_assert_close(entries, dtype):
 
 
 @seeded
-@given(st.lists(st.tuples(st.floats(-1e9, 1e9), st.floats(1e-3, 1e3)), min_size=2, max_size=4))
+@given(st.lists(st.tuples(st.floats(1e6, 1e9), st.floats(2e-5, 1e-2)), min_size=2, max_size=4))
 def test_the_advised_tolerances_pass(entries):
     expected, error = torch.tensor(entries, dtype=torch.float64).T
     actual, strict = expected + error, Bounds(1e-15, 1e-6)
     advice = compare(actual, expected, strict).details[1]
+    assert "would pass" in advice
     for bound, value in re.findall(r"`(\w+): (\S+)`", advice):
         looser = Bounds(**{"rtol": strict.rtol, "atol": strict.atol, bound: float(value)})
         assert compare(actual, expected, looser).status == "passed"
@@ -53,6 +59,11 @@ def test_the_advised_tolerances_pass(entries):
         -1
     ]
     assert compare(actual, expected, Bounds(strict.rtol, float(for_all))).status == "passed"
+
+
+def test_no_tolerance_is_advised_for_more_than_rounding():
+    assert "would pass" not in " ".join(compare(torch.tensor([6.0]), torch.tensor([1.0])).details)
+    assert "would pass" not in " ".join(compare([1e6 + 1e-3, 6.0], [1e6, 1.0], Bounds(0, 1e-6)).details)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +80,8 @@ def test_the_advised_tolerances_pass(entries):
         ([None], [torch.ones(2)], "is None, but the expected value is a tensor of shape [2]"),
         (torch.ones(1), [torch.ones(1)], "a list of 1"),
         ("yes", "no", "is 'yes'"),
+        (types.SimpleNamespace(x=torch.ones(2)), types.SimpleNamespace(x=torch.zeros(2)), "`output.x`"),
+        (np.array([2**63], np.uint64), np.array([2**63 + 1], np.uint64), "differs"),
     ],
 )
 def test_a_difference_is_found_and_worded(actual, expected, words):
@@ -89,7 +102,7 @@ def test_entries_that_differ_in_the_last_digit_are_shown_to_differ():
         lambda: torch.ones(0, 3),
         lambda: torch.ones(2, device="meta"),
         object,
-        lambda: types.SimpleNamespace(x=torch.ones(2)),
+        lambda: Holder(print),
     ],
 )
 def test_nothing_to_compare_is_no_pass(make):

@@ -48,6 +48,7 @@ def test_counting_memory_prints_nothing(outcome):
     assert outcome.result("passed: all bounds").stderr == ""
 
 
+@pytest.mark.slow
 def test_a_sweep_of_200_rows_names_its_one_cause_once(tmp_path):
     spec = """
         tests:

@@ -131,11 +131,15 @@ tests:
   - name: "error: runs with no result to look at"
     description: Nothing was checked
     op: $op
-    matrix: {op: [x.add(1).sum().backward(), "torch.distributions.Normal(x, 1)"]}
+    matrix: {op: [x.add(1).sum().backward(), "x.untyped_storage()"]}
     checks: [runs]
   - name: "passed: runs says what it could not look into"
-    description: "`output[1]` is a Normal, which was not looked into"
-    op: (x, torch.distributions.Normal(x, 1))
+    description: "`output[1]` is a UntypedStorage, which was not looked into"
+    op: (x, x.untyped_storage())
+    checks: [runs]
+  - name: "failed: runs looks into a plain object"
+    description: "`output.loc` is not finite"
+    op: torch.distributions.Normal(x / 0, 1)
     checks: [runs]
   - name: "error: runs with a generator that never starts"
     description: returns a generator

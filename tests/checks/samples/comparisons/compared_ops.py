@@ -4,7 +4,6 @@ import ctypes
 import dataclasses
 import threading
 import time
-import types
 
 import numpy as np
 import torch
@@ -101,8 +100,15 @@ class Batch(dict):
         return self["x"] * 2
 
 
+class Hidden:
+    """Keeps its tensor in a closure, where no attribute leads to it."""
+
+    def __init__(self, x):
+        self.read = lambda: x
+
+
 def holder(x):
-    return x.sin(), types.SimpleNamespace(x=x)
+    return x.sin(), Hidden(x)
 
 
 def into_scratch(x, factor):

@@ -7,14 +7,15 @@ tests:
     op: F.silu
     checks: [{matches: {op: x * x.sigmoid()}}]
   - name: "failed: one wrong entry is located"
-    description: "1 of 3 entries; output[1] is 2, and the reference is 2.5; `atol: 0.53` or `rtol: 0.21`"
+    description: "1 of 3 entries; output[1] is 2, and the reference is 2.5; not the same function"
     op: torch.clone
     inputs: {x: {values: [1, 2, 3]}}
     checks: [{matches: {op: x + (x == 2) / 2}}]
   - name: "failed: one tolerance is named for all tensors"
     description: "`output` differs; The gradient for `x` differs; All of them would pass with `atol:"
-    op: compared_ops.skew(x, 100) + 0.001
-    checks: [{matches: {op: x + 0}}]
+    op: compared_ops.skew(x * 1e-3 / 7 * 7, 1000) / 3 * 3
+    dtype: float32
+    checks: [{matches: {op: "compared_ops.skew(x * 1e-3, 1000)", tolerance: {rtol: 0, atol: 1e-14}}}]
   - name: "passed: with a written tolerance"
     op: x + 0.001
     checks: [{matches: {op: x + 0, tolerance: {atol: 0.002}}}]
@@ -55,7 +56,7 @@ tests:
     op: compared_ops.parts
     checks: [{matches: {options: {factor: 2}}}]
   - name: "passed: a part that cannot be compared is named"
-    description: "`output[1]` is a SimpleNamespace, which cannot be compared"
+    description: "`output[1]` is a Hidden, which cannot be compared"
     op: compared_ops.holder
     checks: [{matches: {layout: noncontiguous}}]
   - name: "passed: a dict of the user's own class stays one"
