@@ -30,6 +30,7 @@ from specrunner.runtime.references import (
     pair_weights,
     rearranged,
     share_arguments,
+    use_names_of,
     with_op,
 )
 from specrunner.runtime.reruns import Computation
@@ -80,6 +81,7 @@ class _Sides:
             raise BuildError(
                 f"`dtype: {setup.dtype}` has no effect: every input is whole or names its own dtype."
             )
+        use_names_of(subject, reference, self.settings.get("rename", {}))
         self.shared = pair_weights(subject, reference, self.settings.get("weights"))
         self.shared |= share_arguments(subject, reference, self.settings.get("options", ()))
         self._arrange(reference)

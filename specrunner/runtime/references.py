@@ -17,6 +17,7 @@ from specrunner.core.wording import listed
 from specrunner.runtime.errors import BuildError, OpRaised, describe, is_out_of_memory, spec_code, stack
 from specrunner.runtime.inputs import Arguments
 from specrunner.runtime.nested import tensors_in
+from specrunner.runtime.renaming import aliases, suggested_rename
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import SPARSE_LAYOUTS, arrange, as_entries, is_inexact, name_of, widened
 from specrunner.runtime.trial import Trial
@@ -78,6 +79,12 @@ def share_arguments(subject: Subject, reference: Subject, own: Collection[str]) 
     return set(shared)
 
 
+def use_names_of(subject: Subject, reference: Subject, rename: Mapping[str, str]) -> None:
+    """From now on, the reference calls its parameters and buffers what the op calls them."""
+    if rename:
+        reference.aliases = aliases([*subject.parameters(), *subject.buffers()], rename)
+
+
 def pair_weights(subject: Subject, reference: Subject, choice: str | Stored | None) -> set[str]:
     """Gives the reference its weights as `matches: {weights: ...}` says. Returns the names of equal ones."""
     if set(map(id, subject.parameters().values())) & set(map(id, reference.parameters().values())):
@@ -106,7 +113,8 @@ def share_weights(subject: Subject, reference: Subject) -> None:
     """Copies the op's parameters and saved buffers to the reference, pairing them by name."""
     ours, theirs = subject.parameters(), reference.parameters()
     if ours.keys() != theirs.keys():
-        raise _left_over(ours, theirs)
+        own_names = {alias: name for name, alias in reference.aliases.items()}
+        raise _left_over(ours, theirs, {own_names.get(name, name): each for name, each in theirs.items()})
     for name, parameter in ours.items():
         _share(name, parameter, theirs[name])
     # What is left out of the state dict is a constant of the implementation, and so is under test.
@@ -130,7 +138,9 @@ def _refuse_to_overwrite(subject: Subject, reference: Subject) -> None:
     for side, weights in ((subject, ours), (reference, theirs)):
         if names:
             setup = dataclasses.replace(side.setup, seed=side.setup.seed + 1)
-            reseeded = _weights(Subject(setup, side.device, side.draw))
+            other = Subject(setup, side.device, side.draw)
+            other.aliases = side.aliases
+            reseeded = _weights(other)
             names = [name for name in names if name in reseeded and _are_equal(weights[name], reseeded[name])]
     if names:
         raise BuildError(
@@ -209,13 +219,24 @@ def _share(name: str, ours: Tensor, theirs: Tensor) -> None:
             ours.copy_(theirs)
 
 
-def _left_over(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> BuildError:
+def _left_over(
+    ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor], as_named: Mapping[str, Tensor]
+) -> BuildError:
     sides = {
         "the op": [name for name in ours if name not in theirs],
         "the reference": [name for name in theirs if name not in ours],
     }
     problems = [f"only {side} has {listed(names)}" for side, names in sides.items() if names]
-    return BuildError(
-        f"Weights pair by name, and some are left over: {'; '.join(problems)}.",
-        "A reference that is a formula can use the op's own: `op: F.linear(x, model.weight, model.bias)`.",
+    advice = (
+        "A reference that is a formula can use the op's own: `op: F.linear(x, model.weight, model.bias)`."
     )
+    if rename := suggested_rename(ours, as_named):
+        entries = ", ".join(f"{left}: {right}" for left, right in rename.items())
+        advice = (
+            f"They have the same shapes in the same order. To pair them so, write `rename: {{{entries}}}`."
+        )
+    elif ours and theirs:
+        advice = (
+            "If they only have other names, pair them with `rename: {blocks: layers}`, the op's on the left."
+        )
+    return BuildError(f"Weights pair by name, and some are left over: {'; '.join(problems)}.", advice)

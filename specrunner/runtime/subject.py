@@ -47,6 +47,8 @@ class Subject:
         self.model = build_op(setup.op, self.values if draw == 0 else Values(setup, device, 0, wide=wide))
         self.perturb_gradient: Callable[[Tensor], Tensor] | None = None
         """Changes each incoming gradient, to measure what rounding it does."""
+        self.aliases: Mapping[str, str] = {}
+        """Other names for its parameters and buffers: for a reference, those of the op."""
         self.output: Any = None
         """What `forward` last returned, for the debugger."""
         self._call = setup.call and self.values.function(setup.call, ["model", *self.arguments.named])
@@ -63,6 +65,7 @@ class Subject:
                 settings=dataclasses.replace(setup.settings, autocast=None),
             )
         subject = Subject(setup, self.device, self.draw, wide=wide)
+        subject.aliases = self.aliases
         for old, new in zip(self.modules().values(), subject.modules().values(), strict=True):
             if not old.training:
                 new.eval()
@@ -153,11 +156,12 @@ class Subject:
 
     def _state(self, named: Callable[[nn.Module], Any]) -> dict[str, Tensor]:
         taken = self.arguments.named
-        return {
+        state = {
             f"model.{name}" if prefix + name in taken else prefix + name: tensor
             for prefix, module in self.modules().items()
             for name, tensor in named(module)
         }
+        return {self.aliases.get(name, name): each for name, each in state.items()} if self.aliases else state
 
     @cached_property
     def _holder(self) -> nn.Module:
