@@ -21,12 +21,14 @@ from specrunner.execute.worker_calls import worker_caller
 
 
 def op_lists() -> dict[str, list[str]]:
+    """The ops of each list, by its name."""
     lists = configparser.ConfigParser()
     lists.read(Path(__file__).with_suffix(".txt"))
     return {name: ops.split() for name, ops in lists["ops"].items()}
 
 
 def score(label: str, ops: list[str], folder: Path) -> None:
+    """Writes and runs a spec for each op, and prints those that do not pass."""
     drafts: dict[Path, Draft] = {}
     seconds, problems = [], {}
     with worker_caller() as runner:
@@ -58,6 +60,7 @@ def score(label: str, ops: list[str], folder: Path) -> None:
 
 
 def main() -> None:
+    """Scores the lists or the ops that the command line names."""
     lists = op_lists()
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("ops", nargs="*", help="these ops in place of the lists")

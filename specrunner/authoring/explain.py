@@ -1,6 +1,6 @@
 """`explain`: a planned case in plain words. Nothing that the spec names is imported.
 
-No check or mode is named here. Their words come from the schema, the manifest and the mode's definition.
+The words for a check or a mode come from the schema, the manifest and the mode's definition.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from specrunner.core.cases import Case, Plan
 from specrunner.core.checks import ANY_DTYPE, Check
 from specrunner.core.modes import MODES, TRAINING_MODES
 from specrunner.core.setups import Setup, Train
+from specrunner.core.tolerances import UNWRITTEN
 from specrunner.core.values import (
     Call,
     Chain,
@@ -122,7 +123,25 @@ def _check(case: Case, setup: Setup) -> Iterator[str]:
     yield f"{name}: {schema.get('description', 'a check from another package.').partition(' By default')[0]}"
     for key, value in settings.items():
         about = schema.get("properties", {}).get(key, {}).get("description", "").partition(". ")[0]
-        yield f"{key}: {_setting(value, setup)}" + (f"  ({about.rstrip('.')})" if about else "")
+        if name == "matches" and not case.check.plugin and key in ("autocast", "weights"):
+            yield _reference_autocast(value, setup) if key == "autocast" else _reference_weights(value)
+        else:
+            yield f"{key}: {_setting(value, setup)}" + (f"  ({about.rstrip('.')})" if about else "")
+
+
+def _reference_autocast(dtype: str | bool, setup: Setup) -> str:
+    theirs, ours = (
+        f"under autocast to {each}" if each else "without autocast"
+        for each in (dtype, setup.settings.autocast)
+    )
+    return f"autocast: the reference runs {theirs}, and the op {ours}"
+
+
+def _reference_weights(choice: str | Stored) -> str:
+    if choice == "copy":
+        return "weights: the reference is given the op's, so only the code is compared"
+    source = f"loads them from {choice.path}" if isinstance(choice, Stored) else "keeps its own"
+    return f"weights: the reference {source}. Gradients are not compared for weights that differ"
 
 
 def _conditions(case: Case, setup: Setup) -> Iterator[str]:
@@ -170,6 +189,20 @@ def _tolerance(check: Check, setup: Setup, test: WrittenTest) -> Iterator[str]:
         else:
             origin = _origin(check, bound, (dtype, setup.dtype), test)
         yield f"{bound} {getattr(bounds, bound):g}, {origin}"
+    if allows_for_rounding(check, setup):
+        yield (
+            "these defaults are not the last word: a larger difference passes, with a note, if a run in "
+            "float64 shows that rounding explains it. A written `tolerance` is taken as it is"
+        )
+
+
+def allows_for_rounding(check: Check, setup: Setup) -> bool:
+    """Whether a difference outside the case's bounds can still pass because rounding explains it."""
+    if check.plugin or check.bounds(setup, setup.dtype).written != UNWRITTEN:
+        return False
+    if check.name == "expect":
+        return "equals" in check.settings and setup.mode not in TRAINING_MODES
+    return check.name in ("matches", "snapshot") or (check.name, setup.mode) == ("same_as_single", "pool")
 
 
 def _origin(check: Check, bound: str, dtypes: tuple[str, ...], test: WrittenTest) -> str:

@@ -86,7 +86,8 @@ def _next_step(draft: Draft, path: str) -> str:
         return (
             f"Its gradient check {ending}:\n  {draft.verdict.headline}\nSee more with: specrunner run {path}"
         )
-    return f"Run it with: specrunner run {path}"
+    unchecked = f"It checks no gradient: {draft.no_gradient}.\n" if draft.no_gradient else ""
+    return f"{unchecked}Run it with: specrunner run {path}"
 
 
 def init(

@@ -125,3 +125,43 @@ def test_keys_and_mistakes(folder: Path, subject: str, code: int, words: str) ->
     done = cli(write(folder, {"broken.yaml": "tests: 3"}), "explain", subject)
     assert done.returncode == code
     assert words in done.stdout + done.stderr
+
+
+def explained(folder: Path, keys: str) -> str:
+    write(folder, {"a.yaml": f"tests: [{{name: t, op: trap.Layer, inputs: {{x: {{shape: [4]}}}}, {keys}}}]"})
+    (explanation,) = explanations(load(folder / "a.yaml"))
+    return " ".join(explanation.split())
+
+
+@pytest.mark.parametrize(
+    ("keys", "allows"),
+    [
+        ("checks: [matches: {op: trap.g}]", True),
+        ("checks: [expect: {equals: 1}]", True),
+        ("checks: snapshot", True),
+        ("checks: same_as_single, parallel: {mode: pool}", True),
+        ("checks: same_as_single, parallel: {mode: ddp}", False),
+        ("checks: [matches: {op: trap.g}], tolerance: {atol: 0.1}", False),
+        ("checks: [expect: {min: 1}]", False),
+        ("checks: [expect: {equals: 1}], parallel: {mode: ddp}", False),
+        ("checks: opcheck", False),
+        ("checks: gradcheck", False),
+    ],
+)
+def test_it_says_where_rounding_can_excuse_a_difference(tmp_path: Path, keys: str, allows: bool) -> None:
+    assert ("not the last word" in explained(tmp_path, keys)) is allows
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("autocast: false", "the reference runs without autocast, and the op under autocast to bfloat16"),
+        ("autocast: float16", "the reference runs under autocast to float16"),
+        ("weights: own", "the reference keeps its own"),
+        ("weights: copy", "the reference is given the op's"),
+        ("weights: old.pt", "the reference loads them from old.pt"),
+    ],
+)
+def test_the_references_autocast_and_weights(tmp_path: Path, setting: str, words: str) -> None:
+    keys = f"dtype: float32, settings: {{autocast: bfloat16}}, checks: [matches: {{op: trap.g, {setting}}}]"
+    assert words in explained(write(tmp_path, {"old.pt": ""}), keys)

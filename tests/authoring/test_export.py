@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 from tests.support import ROOT, cli, environment, run_specs, write
@@ -93,6 +94,24 @@ OPS = """
             print("digest", self.label, digest.hexdigest())
             return self.norm(self.fc(x))
 
+    class Release(nn.Module):
+        def __init__(self, scale, shift):
+            super().__init__()
+            self.scale = nn.Parameter(scale * torch.arange(1.0, 4))
+            self.register_buffer("shift", torch.tensor(shift))
+
+        def forward(self, x):
+            return x * self.scale / self.shift
+
+    def drifted():
+        return Release(2 + BUG, 2.0)
+
+    def long_product(x):
+        return (x @ x.T) * (1 + 0.1 * BUG)
+
+    def summed_product(x):
+        return sum(part @ part.T for part in x.chunk(4, 1))
+
     class Centred(nn.Linear):
         def forward(self, x):
             return super().forward(x - BUG * x.mean(0))
@@ -123,6 +142,23 @@ SPEC = """
               of: grad.x
               equals: x.cos()
       - {name: failed reference, op: ops.sign, checks: {matches: {op: torch.sin}}}
+      - name: failed own weights
+        op: {ops.drifted: []}
+        checks: {matches: {op: {ops.Release: [1, 1.0]}, weights: own}}
+      - name: passed own weights
+        op: {ops.Release: [2, 2.0]}
+        checks: {matches: {op: {ops.Release: [1, 1.0]}, weights: own}}
+      - name: passed copied weights
+        op: {ops.Release: [3, 2.0]}
+        checks: {matches: {op: {ops.Release: [1, 1.0]}, weights: copy}}
+      - name: failed weights from a file
+        op: {ops.drifted: []}
+        checks: {matches: {weights: old.pt}}
+      - name: passed autocast
+        op: {nn.Linear: [3, 2]}
+        dtype: float32
+        settings: {autocast: bfloat16}
+        checks: {matches: {autocast: false, tolerance: {atol: 0.1}}}
       - {name: failed on a later draw, op: ops.unlucky, checks: runs, repeat: 20}
       - {name: passed operator, op: torch.ops.exported.twice, imports: operators, checks: runs}
       - {name: passed dropout, op: nn.Dropout}
@@ -149,6 +185,21 @@ NOT_PLAIN = """
       - {name: failed narrow by specrunner, op: ops.sign, dtype: bfloat16}
       - {name: passed on a kink by specrunner, op: torch.relu, inputs: {x: {shape: [8], fill: edges}}}
       - {name: failed repeated by specrunner, op: ops.restless, checks: repeatable}
+      - name: passed rounding by specrunner
+        op: {nn.Linear: [64, 32]}
+        dtype: float32
+        settings: {autocast: bfloat16}
+        inputs: {x: {shape: [16, 64]}}
+        checks: {matches: {autocast: false}}
+      - name: failed beyond rounding by specrunner
+        op: ops.long_product
+        dtype: bfloat16
+        inputs: {x: {shape: [16, 64]}}
+        checks: {matches: {op: ops.summed_product}}
+      - name: failed stored weights by specrunner
+        op: {ops.drifted: []}
+        settings: {threads: 1}
+        checks: {matches: {weights: old.pt}}
       - {name: passed boxed by specrunner, op: ops.boxed, checks: runs}
       - name: passed digest by specrunner
         op: {ops.Digest: [full]}
@@ -180,6 +231,7 @@ RANKS = """
       - {name: sharded, op: {nn.Linear: [3, 1]}, parallel: {mode: fsdp}}
 """
 TESTS = [test["name"].replace("$$", "$") for test in yaml.safe_load(SPEC + NOT_PLAIN)["tests"]]
+DATA = ("a.yaml", "stored.npy", "old.pt")
 PLAIN = [test for test in TESTS if not test.endswith("by specrunner")]
 
 
@@ -226,6 +278,7 @@ def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     files = {"ops.py": OPS, "operators.py": OPERATORS, "a.yaml": SPEC + NOT_PLAIN + LEFT_OUT}
     folder = write(tmp_path_factory.mktemp("export"), files)
     np.save(folder / "stored.npy", np.random.RandomState(0).standard_normal(500))
+    torch.save({"scale": torch.arange(1.0, 4), "shift": torch.tensor(1.0)}, folder / "old.pt")
     return folder
 
 
@@ -239,7 +292,7 @@ def exported(folder: Path) -> subprocess.CompletedProcess[str]:
 
 @contextlib.contextmanager
 def only_the_ops_in(folder: Path) -> Iterator[None]:
-    moved = {name: (folder / name).rename(folder / f"{name}.away") for name in ("a.yaml", "stored.npy")}
+    moved = {name: (folder / name).rename(folder / f"{name}.away") for name in DATA}
     try:
         yield
     finally:
@@ -280,6 +333,11 @@ def test_only_what_plain_torch_cannot_judge_calls_specrunner_and_says_so(
     )
 
 
+def test_a_pass_by_rounding_says_so(exported: subprocess.CompletedProcess[str]) -> None:
+    function = function_of(exported.stdout, "passed rounding by specrunner")
+    assert "passes because rounding explains that" in " ".join(function.split())
+
+
 def test_a_script_is_short_and_says_what_it_needs(folder: Path) -> None:
     done = cli(folder, "export", "a.yaml::failed repeated by specrunner")
     assert done.stdout.count("\n") < 120
@@ -306,7 +364,8 @@ def test_a_full_script_needs_only_torch_and_numpy(folder: Path, digests: list[st
     plain = SPEC[SPEC.index("      - name: passed digest") :]
     start = SPEC[: SPEC.index("      - {name: failed tiny")]
     write(tmp_path, {"ops.py": OPS, "a.yaml": start + plain + NOT_PLAIN})
-    shutil.copy(folder / "stored.npy", tmp_path)
+    for name in ("stored.npy", "old.pt"):
+        shutil.copy(folder / name, tmp_path)
     assert cli(tmp_path, "export", "a.yaml", "--full", "--output", "script.py").returncode == 0
     with only_the_ops_in(tmp_path):
         ran = run_script(tmp_path / "script.py")

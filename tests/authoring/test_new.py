@@ -131,6 +131,32 @@ OPS = """
     def wrong_bias(x, bias=None):
         return x.sin() if bias is None else x.sin() + 2 * bias - bias.detach()
 
+    def late(x):
+        return torch.relu(x - 8)
+
+    def shares(x, dim: int):
+        return x.softmax(dim).sum(1)
+
+    def total_share(x):
+        return x.flatten().softmax(0).sum()
+
+    def activated(x, act):
+        return act(x) if callable(act) else x.sin()
+
+    def handed_on(x, g):
+        return call_it(g, x)
+
+    def call_it(what, x):
+        return what(x)
+
+    class Gated(nn.Module):
+        def __init__(self, gate):
+            super().__init__()
+            self.inner = gate
+
+        def forward(self, x):
+            return x * (self.inner(x) if callable(self.inner) else 2)
+
     def through_numpy(x):
         return np.sin(x)
 
@@ -157,7 +183,10 @@ RIGHT = [
     *("kornia.geometry.warp_perspective", "ops.swish", "ops.scaled", "ops.attention", "ops.entropy"),
     *("ops.single_precision", "ops.pooled", "ops.picked", "ops.both", "ops.Digits", "ops.Tagger"),
     *("ops.Stretch", "ops.fused", "ops.build_model", "ops.Squeezed", "ops.crashes_on_matrices"),
+    *("ops.late", "ops.shares", "ops.activated", "ops.handed_on", "ops.Gated"),
+    *("torch.utils.checkpoint.checkpoint", "torch.autograd.functional.jacobian"),
 ]
+ALL_ZERO = ["torch.floor", "torch.round", "ops.total_share"]
 WRONG = [
     *("ops.WrongBelowZero", "ops.NoBackward", "ops.detached", "ops.zero_gradient", "ops.nan_gradient"),
     *("ops.wrong_bias", "ops.through_item"),
@@ -186,7 +215,7 @@ def project(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Project]:
     drafts = {}
     with worker_caller() as runner:
         with chdir(folder):
-            for op in (*RIGHT, *WRONG, *UNFINISHED, "torch.argmax", "ops.doubled"):
+            for op in (*RIGHT, *WRONG, *UNFINISHED, *ALL_ZERO, "torch.argmax", "ops.doubled"):
                 request = Request.of(op, Path("specs", f"{op}.yaml"))
                 drafts[op] = runner.run(request.worker_call({}, call_seconds=120))
                 create(request.output, request.text(drafts[op]))
@@ -197,6 +226,16 @@ def project(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Project]:
 @pytest.mark.parametrize("op", RIGHT)
 def test_a_right_op_passes_a_gradient_check(project: Project, op: str) -> None:
     assert project.statuses(op) == {"gradcheck": Status.PASSED, "expect": Status.PASSED}, project.text(op)
+    verdict = project.drafts[op].verdict
+    assert verdict is not None
+    assert not verdict.data["gradient"]["all_zero"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ALL_ZERO)
+def test_a_gradient_of_zeros_is_not_passed_off_as_checked(project: Project, op: str) -> None:
+    assert project.statuses(op) == {"runs": Status.PASSED, "expect": Status.PASSED}
+    assert "it is all zeros" in project.text(op)
 
 
 @pytest.mark.slow
@@ -236,6 +275,8 @@ def test_an_op_without_a_gradient_says_so_and_pins_its_output(project: Project) 
         ("F.cross_entropy", "fill: integers"),
         ("F.batch_norm", "taken as data"),
         ("ops.scaled", "scale: {shape:"),
+        ("ops.activated", "act: {nn."),
+        ("ops.Gated", "gate: {nn."),
         ("ops.Squeezed", "features: 32"),
         ("ops.Tagger", "hidden_size: 5"),
         ("ops.swish", "x: {shape: [3, 4]}"),

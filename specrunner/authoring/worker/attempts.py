@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,10 +23,12 @@ from specrunner.runtime.backward import random_backward
 from specrunner.runtime.errors import BuildError, OpRaised, describe, own_frames
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.subject import Subject
-from specrunner.runtime.tensors import as_entries, is_inexact, name_of, not_finite
+from specrunner.runtime.tensors import as_entries, is_inexact, name_of, not_finite, widened
 from specrunner.runtime.torch_internals import version_of
 
 CPU = torch.device("cpu")
+_ROUNDINGS_OF_ZERO = 16
+"""What rounding leaves of a zero gradient, such as that of a softmax's sum, beside the output's size."""
 _NO_DERIVATIVE = re.compile(r"derivative for .* is not implemented|is not differentiable with respect to")
 
 
@@ -182,8 +185,10 @@ def backward(subject: Subject, outcome: Outcome, *, is_torchs: bool) -> Outcome:
     nonzero_gradients = frozenset(
         name for name, each in dense.items() if each is not None and bool((each != 0).any())
     )
+    epsilon = max(torch.finfo(each.dtype).eps for each in floating)
+    rounding = _ROUNDINGS_OF_ZERO * epsilon * _largest(floating)
     # A gradient of zeros may be the bug, so it is only shunned where the output stands still too.
-    if not nonzero_gradients and not _follows_its_inputs(subject, 1e-7):
+    if _largest(dense.values()) <= rounding and not _follows_its_inputs(subject, 8 * epsilon**0.5, rounding):
         return reached(Stage.TRIVIAL, "The gradient is all zeros.")
     return dataclasses.replace(outcome, nonzero_gradients=nonzero_gradients)
 
@@ -200,17 +205,38 @@ def _is_same(first: Tensor, second: Tensor) -> bool:
     return is_dense and first.dtype is second.dtype and torch.equal(first, second)
 
 
-def _follows_its_inputs(subject: Subject, step: float) -> bool:
-    before = _entries(subject.output)
-    with torch.no_grad():
-        for variable in subject.variables().values():
-            variable.add_(step * torch.rand_like(variable))
-    try:
-        after = _entries(subject.forward())
-    except (BuildError, OpRaised):
+def _largest(tensors: Iterable[Tensor | None]) -> float:
+    """NaN counts as infinite."""
+    filled = (each.detach() for each in tensors if each is not None and each.numel())
+    return max((float(widened(each).abs().nan_to_num(math.inf).max()) for each in filled), default=0.0)
+
+
+def _has_moved(old: Tensor, new: Tensor | None, rounding: float) -> bool:
+    if new is None or new.shape != old.shape:
         return True
-    pairs = zip(before, after, strict=False)
-    return any(old is not None and (new is None or not _is_same(old, new)) for old, new in pairs)
+    return (
+        _largest([widened(new) - widened(old)]) > rounding
+        if is_inexact(old.dtype)
+        else not _is_same(old, new)
+    )
+
+
+def _follows_its_inputs(subject: Subject, step: float, rounding: float = 0.0) -> bool:
+    """It steps to both sides, since one step can cross a jump of an op that is flat elsewhere."""
+    before = _entries(subject.output)
+    moves = [(each, step * torch.rand_like(each)) for each in subject.variables().values()]
+    for factor in (1, -2):
+        with torch.no_grad():
+            for variable, move in moves:
+                variable.add_(factor * move)
+        try:
+            after = _entries(subject.forward())
+        except (BuildError, OpRaised):
+            return True
+        pairs = zip(before, after, strict=False)
+        if not any(old is not None and _has_moved(old, new, rounding) for old, new in pairs):
+            return False
+    return True
 
 
 def _failure(error: BuildError | OpRaised) -> Outcome:

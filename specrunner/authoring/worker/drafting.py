@@ -19,7 +19,7 @@ from specrunner.authoring.worker.search import Attempt, Search, named_by_error
 from specrunner.core.cases import Case, CaseInfo
 from specrunner.core.checks import Check
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import Verdict, errored
+from specrunner.core.results import Status, Verdict, errored
 from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
 from specrunner.core.values import Filled, Name, Value
 from specrunner.core.wording import suggestion
@@ -28,7 +28,8 @@ from specrunner.report.text import shorten
 from specrunner.runtime.names import resolve
 from specrunner.runtime.trial import Trial, run_check
 
-_MOST_UNDECIDED = 4
+_MOST_GRADIENT_CHECKS = 4
+_ALL_ZERO = "it is all zeros at the inputs that were tried. If it is not at others, use `gradcheck` there"
 _LONGEST_COMMENT = 64
 _GRADCHECK = Case(CaseInfo(0, "", 1, 1, "", "", "gradcheck", "cpu", "float64"), Check("gradcheck"))
 _KINDS_IN_WORDS = {
@@ -39,7 +40,7 @@ _KINDS_IN_WORDS = {
     "float": "a number",
     "floats": "a list of numbers",
     "bool": "true or false",
-    "module": "a module",
+    "module": "a module, which can stand for a function",
 }
 
 
@@ -56,15 +57,22 @@ def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
     torch.set_warn_always(True)
     search = Search(steps, base, op_overloads(_op_named(dotted)), answers)
     drafts = []
-    for tried in itertools.islice(search.results(), _MOST_UNDECIDED):
+    for tried in itertools.islice(search.results(), _MOST_GRADIENT_CHECKS):
         drafts.append(found := dataclasses.replace(_draft_of(dotted, tried), crashes=tuple(search.crashes)))
         if not (found.problem or found.no_gradient):
             verdict = _gradient_verdict(steps, tried.candidate.setup(base))
             drafts[-1] = dataclasses.replace(found, verdict=verdict)
-            # Only a check that could not decide is a reason to try other inputs. A failure stands.
-            if verdict.kind != "Undecided":
+            # Only a check that shows nothing is a reason to try other inputs. A failure stands.
+            if verdict.kind != "Undecided" and not _is_all_zero(verdict):
                 return drafts[-1]
+    checked = [each for each in drafts if each.verdict and not _is_all_zero(each.verdict)]
+    if drafts[0].verdict and _is_all_zero(drafts[0].verdict):
+        return checked[0] if checked else dataclasses.replace(drafts[0], no_gradient=_ALL_ZERO, verdict=None)
     return drafts[0]
+
+
+def _is_all_zero(verdict: Verdict) -> bool:
+    return verdict.status is Status.PASSED and bool(verdict.data.get("gradient", {}).get("all_zero"))
 
 
 def _op_named(dotted: str) -> Any:

@@ -18,15 +18,17 @@ from typing import Any
 
 import torch
 
+from specrunner.authoring.explain import allows_for_rounding
 from specrunner.authoring.export import ENDED_EARLY, CaseCode, script_text
 from specrunner.authoring.spelling import changed_fields
 from specrunner.authoring.worker.plain_checks import plain_bodies
 from specrunner.authoring.worker.plain_ops import Imports, NoPlainForm
 from specrunner.core.cases import Case
-from specrunner.core.checks import Manifest, plugins
+from specrunner.core.checks import Check, Manifest, plugins
 from specrunner.core.findings import Raised
 from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import Requirements, Setup
+from specrunner.core.tolerances import epsilon
 from specrunner.core.values import DeviceName, DtypeName, Stored
 from specrunner.execute.worker.calls import Steps
 from specrunner.runtime.errors import BuildError, OpRaised, describe
@@ -43,11 +45,16 @@ def case_code(steps: Steps, setup: Setup, case: Case, verdict: Verdict, full: bo
     ending = "ended in an error" if verdict.status is Status.ERROR else verdict.status.value
     about = [f"With torch {torch.__version__} on {sys.platform}, this {ending}. {verdict.headline}"]
     trial = Trial(case, setup, (torch.device(setup.device),), verdict.data.get("draw", 1) - 1)
-    if not full and (code := _plain_code(steps, trial, verdict)):
+    needs_rounding = _depends_on_rounding(setup, case.check, verdict)
+    if "rounding" in verdict.data:
+        about.append("It is outside the default tolerance, and passes because rounding explains that.")
+    if not (full or needs_rounding) and (code := _plain_code(steps, trial, verdict)):
         about += [f"This is draw {trial.draw + 1} of {setup.repeat}."] * (setup.repeat > 1)
         return dataclasses.replace(code, about=tuple(about))
     if full:
         about.append("It calls the copy of specrunner at the end of this file.")
+    elif needs_rounding:
+        about.append("A fixed tolerance cannot tell its rounding from a mistake, so it calls specrunner.")
     else:
         about.append("It has no form in plain torch that gives this verdict, so it calls specrunner.")
     if case.check.plugin:
@@ -55,6 +62,13 @@ def case_code(steps: Steps, setup: Setup, case: Case, verdict: Verdict, full: bo
     if folder := case.check.manifest.folder:
         about.append(f"It reads from {Path(setup.folder, folder)}.")
     return CaseCode(case.info.id, tuple(about), _call_of_specrunner(setup, case), calls_specrunner=True)
+
+
+def _depends_on_rounding(setup: Setup, check: Check, verdict: Verdict) -> bool:
+    """In half precision a right op is often outside the default bounds, so they would fail a mended one."""
+    is_half = epsilon(check.compared_dtype(setup, setup.dtype)) > epsilon("float32")
+    differs = verdict.status is Status.FAILED and not isinstance(verdict.finding, Raised)
+    return "rounding" in verdict.data or (differs and is_half and allows_for_rounding(check, setup))
 
 
 def _plain_code(steps: Steps, trial: Trial, verdict: Verdict) -> CaseCode | None:

@@ -161,6 +161,8 @@ LEFT_OUT: Any = ...
 
 _FILLS: dict[str, tuple[str | int, dict[str, float], str | None]] = {
     "normal": ("normal", {}, None),
+    "wide": ("normal", {"std": 10}, None),
+    "near zero": ("normal", {"std": 0.01}, None),
     "fractions": ("uniform", {"low": 0.1, "high": 0.9}, None),
     "above one": ("uniform", {"low": 1.5, "high": 3}, None),
     "positive definite": ("positive_definite", {}, None),
@@ -247,7 +249,10 @@ _NUMBERS: tuple[tuple[str, tuple[Any, ...]], ...] = (
     (r"\w*(features|channels?|_dim|_size|planes|width|_ch)|d_\w+|(in|dim|embed)_\w+|\w+_in", (WIDTH, 3)),
     (r"h|height|rows|max_len\w*|seq_len\w*", (6,)),
     (r"w|cols", (8,)),
-    (r"k|n|\w*factor|repeats?|chunks|sections|steps?|stride|shifts?|length|order|degree|power", (2, 1, 1.5)),
+    (
+        r"k|n|\w*factor|repeats?|chunks|sections|segments|steps?|stride|shifts?|length|order|degree|power",
+        (2, 1, 1.5),
+    ),
     (r"p|prob\w*|drop\w*|q|rate|ratio|momentum", (0.3, 2)),
     (r"min\w*|low\w*|lo|start", (-0.5, 1, 0)),
     (r"max\w*|high\w*|hi|upper|end", (0.5, 3)),
@@ -256,8 +261,12 @@ _NUMBERS: tuple[tuple[str, tuple[Any, ...]], ...] = (
     (r"degrees|angle", (30.0,)),
     (r"alpha|beta|gamma|lambda?\w*|temp\w*|tau|margin|thresh\w*|slope|scale|delta", (0.7, 2)),
     (r"reduction", ("mean",)),
+    (r"use_reentrant", (False, True)),
     (r"train(ing)?|keepdim|(is|use|has)_\w+", (True, False)),
 )
+_LINEAR, _TANH = Call("nn.Linear", (WIDTH, WIDTH), {}), Call("nn.Tanh", (), {})
+MODULES = (_LINEAR, _TANH, Call("nn.Sequential", (_LINEAR, _TANH), {}), Call("nn.PairwiseDistance", (), {}))
+"""For a parameter that takes a function or a module. The last takes two tensors."""
 _BY_KIND: dict[Kind, tuple[Any, ...]] = {
     "int": (2, WIDTH, 1, 3, 0, 8, 16, -1),
     "float": (0.7, 1.5, 2.0, 0.1),
@@ -265,7 +274,7 @@ _BY_KIND: dict[Kind, tuple[Any, ...]] = {
     "floats": ((0.5, 1.5), (0.2, 0.8), (0.5, 1.0, 1.5), [0.5]),
     "bool": (True, False),
     "dtype": (DtypeName("float64"),),
-    "module": (Call("nn.Linear", (WIDTH, WIDTH), {}), Call("nn.Tanh", (), {})),
+    "module": MODULES,
 }
 _FILL_HINTS = (
     (r"positive.definite", "positive definite"),
@@ -299,6 +308,9 @@ def _is_data(parameter: Parameter) -> bool:
 def guesses_for(parameter: Parameter, overload: Overload, *, is_main: bool) -> list[Any]:
     """The values to try. The main parameter is the call's first tensor, whose shape the others follow."""
     kinds, name = parameter.kinds, parameter.name.lower()
+    if name in ("decimals", "digits"):
+        # More would make the steps of the output too fine for finite differences to tell from a slope.
+        return [1]
     usual = next((values for pattern, values in _NUMBERS if re.fullmatch(pattern, name)), ())
     if parameter.of_constructor and name == "dim" and not re.search("along|dimension to", parameter.text):
         usual = (WIDTH, 1)
@@ -328,6 +340,9 @@ def starting_guess(parameter: Parameter, guesses: list[Any]) -> Any:
     if parameter.required:
         return guesses[0] if guesses else None
     default = parameter.default
+    if parameter.name == "create_graph":
+        # Without it, a derivative that the op returns has no gradient of its own.
+        return True
     if parameter.of_constructor and type(default) is int and guesses:
         is_count = re.search("head|layers|blocks|depth", parameter.name) and default > 2
         is_width = re.search("features|channels|dim|hidden|^d_", parameter.name) and default >= 32

@@ -9,6 +9,7 @@ import doctest
 import enum
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -31,11 +32,13 @@ _ALONE: dict[Kind, str] = {
     "float": r"\b(float|[Nn]umber|Scalar)\b",
     "bool": r"\bbool\b",
     "text": r"\bstr(ing)?\b|Literal",
-    "module": r"\b(Module|Callable)\b",
+    "module": r"\b(Module|Sequential|[Cc]allable|[Ff]unction)\b",
     "dtype": r"\b(dtype|ScalarType)\b",
     "ints": r"\bSize\b|_size_|BroadcastingList",
 }
 _IN_SEQUENCE: dict[Kind, str] = {"tensors": "[Tt]ensor", "ints": "[Ii]nt", "floats": "float"}
+_FUNCTION_NAMES = re.compile(r"(\w+_)?(fn|fun|func|function|callable|callback|closure|module|model)s?")
+_ABOUT_A_FUNCTION = re.compile(r"((an?|the) )?(python )?(function|callable) (that|which|to|taking)\b", re.I)
 _NO_ARGUMENTS = frozenset({"out", "device", "inplace", "generator", "layout", "memory_format"})
 
 
@@ -92,12 +95,40 @@ def op_overloads(op: Any) -> list[Overload]:
     else:
         built = []
         calls = [_documented(call, docstring, name.rpartition("_")[2], name) for call in _call_parameters(op)]
-    overloads = [Overload(name, summary, (*built, *call), has_own_texts=not linked) for call in calls]
+    called = _called_names(type(op) if isinstance(op, nn.Module) else op)
+    overloads = [
+        Overload(
+            name,
+            summary,
+            tuple(_as_function(each, called) for each in (*built, *call)),
+            has_own_texts=not linked,
+        )
+        for call in calls
+    ]
 
     if inspect.isfunction(op) and _builds_a_module(op):
         own = (dataclasses.replace(each, of_constructor=True) for each in overloads[0].parameters)
         overloads.insert(0, Overload(name, summary, (*own, Parameter("x", by_name=False)), is_factory=True))
     return overloads
+
+
+def _called_names(op: Any) -> set[str]:
+    """The names that the op's source calls, at once or after keeping them as attributes."""
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(_source(op)))))
+    except SyntaxError:
+        return set()
+    called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+    kept = (node for node in nodes if isinstance(node, ast.Assign) and isinstance(node.value, ast.Name))
+    return called | {ast.unparse(node.value) for node in kept if ast.unparse(node.targets[0]) in called}
+
+
+def _as_function(parameter: Parameter, called: set[str]) -> Parameter:
+    """One that takes a function is given only modules. An op may accept a tensor there, and ignore it."""
+    is_described = _FUNCTION_NAMES.fullmatch(parameter.name) or _ABOUT_A_FUNCTION.match(parameter.text)
+    if not parameter.kinds and (is_described or parameter.name in called):
+        return dataclasses.replace(parameter, kinds=("module",))
+    return parameter
 
 
 def _builds_a_module(function: Any) -> bool:

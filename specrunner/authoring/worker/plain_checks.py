@@ -40,6 +40,7 @@ from specrunner.core.tolerances import GRADIENT_RTOL
 from specrunner.core.values import Call, Computed, Formula, Name, Written, parts_of
 from specrunner.runtime.errors import OpRaised
 from specrunner.runtime.inputs import Arguments, Values
+from specrunner.runtime.references import pair_weights
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import dtype_named
 from specrunner.runtime.trial import Trial, run_check
@@ -58,7 +59,7 @@ _CHECK_KEYS = {
     "runs": "backward every_parameter",
     "expect": "of equals shape dtype min max finite",
     "raises": "type message",
-    "matches": "op options device dtype layout compile numpy gradients",
+    "matches": "op options device dtype layout compile numpy gradients autocast weights",
     "same_as_single": "",
 }
 _TEST_KEYS = (
@@ -182,13 +183,21 @@ def _matches(trial: Trial, fresh: Subject, imports: Imports) -> str:
     run_check(once)
     if len(once.subjects) != 2:
         raise NoPlainForm
-    sides = zip(("build", "build_reference"), once.subjects, strict=True)
-    lines = [builder_of(name, side, imports, _like(side.buffers(), fresh.buffers())) for name, side in sides]
+    tested, reference = once.subjects
+    fresh_reference, unequal = fresh, []
+    if settings.get("weights", "copy") != "copy":
+        fresh_reference = Subject(reference.setup, reference.device, trial.draw)
+        equal = pair_weights(fresh, fresh_reference, settings["weights"])
+        unequal = [name for name in fresh.parameters() if name not in equal]
+    sides = ("build", tested, fresh), ("build_reference", reference, fresh_reference)
+    lines = [builder_of(name, ran, imports, _like(ran.buffers(), new.buffers())) for name, ran, new in sides]
     lines.append("tested, reference = build(), build_reference()")
     if "compile" in settings:
         backend = f", backend={settings['compile']!r}" * isinstance(settings["compile"], str)
         lines.append(f"reference.call = torch.compile(reference.call{backend})")
     extra = ", gradients=False" * bool(settings.get("numpy") or not settings.get("gradients", True))
+    if unequal:
+        extra += f", unequal_weights={unequal}"
     if settings.get("numpy"):
         extra += ", prepare=lambda tensor: tensor.numpy(force=True)"
     return "\n".join([*lines, f"check_matches(tested, reference{_bounds(trial)}{extra})"])

@@ -194,14 +194,15 @@ def check_matches(
     rtol: float,
     atol: float,
     gradients: bool = True,
+    unequal_weights: Sequence[str] = (),
     prepare: Callable[[Tensor], Any] = copy_of,
 ) -> None:
-    """Outputs and gradients must be close to the reference's."""
+    """Outputs and gradients must be close to the reference's. Unequal weights have unequal gradients."""
     ours, theirs = tested.forward(), reference.forward(prepare)
     require_close(ours, theirs, "output", rtol=rtol, atol=atol)
     if gradients:
         actual, expected = tested.backward(ours, random_like), reference.backward(theirs, random_like)
-        for name in (name for name in actual if name in expected):
+        for name in (name for name in actual if name in expected and name not in unequal_weights):
             zeros = torch.zeros_like(tested.variables()[name])
             own, other = (zeros if each is None else each for each in (actual[name], expected[name]))
             require_close(own, other, f"the gradient for {name}", rtol=rtol, atol=atol)

@@ -24,6 +24,7 @@ from specrunner.authoring.worker import attempts
 from specrunner.authoring.worker.attempts import Candidate, Outcome, Stage
 from specrunner.authoring.worker.guesses import (
     LEFT_OUT,
+    MODULES,
     RELATIONS,
     WIDTH,
     TensorGuess,
@@ -195,6 +196,7 @@ def _is_learned(name: str) -> bool:
 
 _FILLS_BY_MESSAGE = (
     (r"not finite|between|range|positive|negative|zeros", ("fractions", "above one")),
+    (r"all zeros", ("wide", "near zero")),
     (r"positive.definite|symmetric|singular|invertible|zeros", ("positive definite",)),
     (r"\blong|\bint(32|64|eger|egral)?\b|\bind(ex|ices)|out of (bounds|range)|Int\b", ("indices", "binary")),
     (r"offsets|unique", ("offsets",)),
@@ -279,6 +281,8 @@ def _alternatives(
         if "text" in parameter.kinds or not parameter.kinds:
             yield from enumerate(quoted_words(outcome.message))
         return
+    if not parameter.kinds and "'Tensor' object is not callable" in outcome.message:
+        yield from enumerate(MODULES)
     for rank, guess in enumerate(guesses):
         yield rank / 2, replace(current, shape=guess.shape) if isinstance(guess, TensorGuess) else guess
     shape = current.shape_for(candidate.main_shape)
