@@ -23,11 +23,13 @@ def load(
     timeout: float | None = None,
     shard: tuple[int, int] | None = None,
     timings: Mapping[str, float] | None = None,
+    hunt: bool | Collection[str] = False,
 ) -> Plan:
     """Reads spec files, folders or case ids into a plan, and imports nothing that they name.
 
     A file with problems is in the plan's `invalid`. A target that does not exist raises `UsageError`.
     `shard=(2, 3)` keeps the second of three parts, balanced by `timings`: the seconds of each case, by id.
+    `hunt` is for tests that do not write that key: true for all their cases, or the ids of some.
     """
     # Imported here, so that a fork server can be importing torch meanwhile.
     from specrunner.plan import make_plan
@@ -41,7 +43,7 @@ def load(
         None if ids is None else frozenset(_several(ids)),
     )
     paths = [os.fspath(target) for target in targets] or [DEFAULT_TARGET]
-    plan = make_plan(paths, selection, seed=seed, timeout=timeout)
+    plan = make_plan(paths, selection, seed=seed, timeout=timeout, hunt=hunt)
     if shard is None:
         return plan
     from specrunner.plan.selection import shard_of

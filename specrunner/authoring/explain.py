@@ -12,12 +12,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from specrunner.authoring.spelling import changed_fields, spelled, with_variables
-from specrunner.core.cases import Case, Plan
+from specrunner.core.cases import Case, Plan, trains, why_not_hunted
 from specrunner.core.checks import ANY_DTYPE, Check
 from specrunner.core.modes import MODES, TRAINING_MODES
 from specrunner.core.setups import Setup, Train
-from specrunner.core.tolerances import UNWRITTEN
 from specrunner.core.values import (
     Call,
     Chain,
@@ -30,6 +28,7 @@ from specrunner.core.values import (
     Op,
     Stored,
     TensorValue,
+    Traits,
     Value,
     Written,
 )
@@ -38,6 +37,7 @@ from specrunner.report.text import one_line, shorten, time_span
 from specrunner.spec.files import WrittenTest, read_spec
 from specrunner.spec.nodes import Entries, Node
 from specrunner.spec.schema import definition
+from specrunner.spec.spelling import changed_fields, spelled, with_variables
 from specrunner.spec.words import dtype_named
 
 _WIDTH, _LABEL_WIDTH = 100, 13
@@ -86,6 +86,7 @@ def _facts(case: Case, setup: Setup, test: WrittenTest) -> Iterator[tuple[str, s
         yield "Training", f"none: {case.check.name} looks at the untrained op, whatever `train` says"
     yield from (("Check", words) for words in _check(case, setup))
     yield from (("Tolerance", words) for words in _tolerance(case.check, setup, test))
+    yield from (("Hunt", words) for words in _hunt(case, setup))
     yield from (("Runs", words) for words in _conditions(case, setup))
 
 
@@ -144,6 +145,25 @@ def _reference_weights(choice: str | Stored) -> str:
     return f"weights: the reference {source}. Gradients are not compared for weights that differ"
 
 
+def _hunt(case: Case, setup: Setup) -> Iterator[str]:
+    if note := why_not_hunted(setup, case):
+        yield note
+    elif hunt := case.hunt:
+        is_training = trains(setup, case)
+        variations = counted(hunt.count(trains=is_training), "variation")
+        yield (
+            f"if the written inputs pass, up to {variations} of "
+            f"{', '.join(hunt.families(trains=is_training))}"
+        )
+        yield from (
+            f"${each.name} is varied as a size" for each in hunt.variables if each.name not in hunt.keep
+        )
+        yield from (f"{name} stays as it is written" for name in hunt.keep)
+        yield from (
+            f'an exception that says "{words}" is a stated limit, and no failure' for words in hunt.refuses
+        )
+
+
 def _conditions(case: Case, setup: Setup) -> Iterator[str]:
     limit = time_span(setup.timeout).removesuffix(" 0 s")
     yield f"on {setup.device}, in {setup.dtype}, with seed {setup.seed}, for at most {limit}"
@@ -189,20 +209,11 @@ def _tolerance(check: Check, setup: Setup, test: WrittenTest) -> Iterator[str]:
         else:
             origin = _origin(check, bound, (dtype, setup.dtype), test)
         yield f"{bound} {getattr(bounds, bound):g}, {origin}"
-    if allows_for_rounding(check, setup):
+    if check.allows_rounding(setup):
         yield (
             "these defaults are not the last word: a larger difference passes, with a note, if a run in "
             "float64 shows that rounding explains it. A written `tolerance` is taken as it is"
         )
-
-
-def allows_for_rounding(check: Check, setup: Setup) -> bool:
-    """Whether a difference outside the case's bounds can still pass because rounding explains it."""
-    if check.plugin or check.bounds(setup, setup.dtype).written != UNWRITTEN:
-        return False
-    if check.name == "expect":
-        return "equals" in check.settings and setup.mode not in TRAINING_MODES
-    return check.name in ("matches", "snapshot") or (check.name, setup.mode) == ("same_as_single", "pool")
 
 
 def _origin(check: Check, bound: str, dtypes: tuple[str, ...], test: WrittenTest) -> str:
@@ -301,10 +312,16 @@ def _tensor(value: TensorValue, setup: Setup, is_input: bool) -> Iterator[str]:
             yield f"the tensor {f'`{key}` ' if key else ''}in {path}" + (f", as {dtype}" if dtype else "")
         case Computed(formula):
             yield f"worked out as {_formula_in_words(formula, setup)}" + (f", in {dtype}" if dtype else "")
+    yield from _traits(traits, dtype, is_input)
+
+
+def _traits(traits: Traits, dtype: str | None, is_input: bool) -> Iterator[str]:
     if traits.seed is not None:
         yield f"with its own seed, {traits.seed}"
     if traits.device:
         yield f"on {traits.device}"
+    if traits.pattern:
+        yield f"with the pattern {traits.pattern}"
     if traits.layout:
         yield f"laid out as {traits.layout}"
     if traits.density is not None:

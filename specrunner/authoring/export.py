@@ -16,9 +16,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from specrunner.core.cases import Job, Plan
+from specrunner.core.cases import Case, Job, Plan
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.findings import Crash
+from specrunner.core.hunts import FoundByHunt, Variant
 from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import Setup
 from specrunner.execute.worker_calls import WorkerCall, worker_caller
@@ -79,6 +80,9 @@ def export(plan: Plan, *, full: bool = False) -> Export:
                 left_out.append(f"{case.info.id} is left out: it has a mistake. {case.problem.message}")
         for setup, case in ((job.setup, case) for job in jobs for case in job.cases):
             verdict = verdicts[case.info.id]
+            setup, case = _what_to_repeat(setup, case, verdict)
+            if isinstance(verdict.finding, FoundByHunt):
+                verdict = caller.verdicts([Job(setup, (case,))])[case.info.id]
             is_apart = first and (first.env, first.import_paths) != (setup.env, setup.import_paths)
             if reason := _nothing_to_repeat(verdict) or (is_apart and _OWN_PROCESS):
                 left_out.append(f"{case.info.id} is left out: {reason}")
@@ -100,6 +104,14 @@ def _as_a_bug_report(job: Job) -> Job:
         dataclasses.replace(job.setup, retries=0),
         tuple(dataclasses.replace(case, known_failure=None) for case in cases),
     )
+
+
+def _what_to_repeat(setup: Setup, case: Case, verdict: Verdict) -> tuple[Setup, Case]:
+    """A script does not search: it holds what a hunt found, or else the written inputs."""
+    found = (
+        verdict.finding.variant if isinstance(verdict.finding, FoundByHunt) else Variant(setup, case.check)
+    )
+    return found.setup, dataclasses.replace(case, check=found.check, hunt=None)
 
 
 def _nothing_to_repeat(verdict: Verdict) -> str | None:

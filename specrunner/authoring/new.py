@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Literal
 
 from specrunner.authoring import project
-from specrunner.authoring.spelling import spelled, text
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.results import Verdict
 from specrunner.core.setups import Setup
@@ -20,6 +19,7 @@ from specrunner.core.values import Name, Value
 from specrunner.execute.worker_calls import WorkerCall
 from specrunner.loading import DEFAULT_TARGET, load
 from specrunner.report.text import one_line, shorten
+from specrunner.spec.spelling import spelled, text
 from specrunner.spec.values import DOTTED
 from specrunner.spec.wording import quoted
 
@@ -95,6 +95,7 @@ def _test_lines(draft: Draft) -> Iterator[str]:
         if entries := list(_entries(draft, group)):
             yield f"{group}:  # {meaning}"
             yield from (f"  {line}" for line in entries)
+    yield "hunt: true  # also try other sizes, values and memory layouts"
     yield "checks:"
     if draft.no_gradient:
         yield f"  # There is no gradient to check: {one_line(draft.no_gradient)}."

@@ -35,6 +35,7 @@ from specrunner.runtime.references import (
 )
 from specrunner.runtime.reruns import Computation
 from specrunner.runtime.rounding import allow_for_rounding
+from specrunner.runtime.stress import Stress
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import SPARSE_LAYOUTS, dtype_named, is_inexact, name_of
 from specrunner.runtime.trial import Trial
@@ -50,7 +51,7 @@ def check(trial: Trial) -> Verdict:
     setup = _reference_setup(trial.setup, settings)
     same_weights = ("copy", trial.setup.weights or "own")
     has_other_weights = settings.get("weights", "copy") not in same_weights
-    differs_otherwise = has_other_weights or settings.keys() & {"layout", "compile", "numpy"}
+    differs_otherwise = has_other_weights or settings.keys() & {"layout", "compile", "numpy", "stress"}
     if setup == trial.setup and device == trial.device and not differs_otherwise:
         raise BuildError(
             "Nothing differs in the reference, so the op would be compared with itself.",
@@ -58,14 +59,26 @@ def check(trial: Trial) -> Verdict:
             "another, or move the check to a test that leaves this case out.",
         )
     sides = _Sides(trial, setup, device)
-    if one_sided := sides.actual.held ^ sides.expected.held:
+    actual, expected = sides.observe()
+    if one_sided := actual.held ^ expected.held:
         # A gradient that goes into one side's cache only would make all the others differ.
-        sides = _Sides(trial, setup, device, without=sides.actual.held | one_sided)
-    return sides.verdict()
+        sides = _Sides(trial, setup, device, without=actual.held | one_sided)
+        actual, expected = sides.observe()
+    return sides.verdict(actual, expected)
+
+
+def run_reference(trial: Trial) -> Observation:
+    """The reference's results alone. It raises `OpRaised` or `BuildError` if it does not take the inputs."""
+    sides = _Sides(
+        trial, _reference_setup(trial.setup, trial.settings), _reference_device(trial) or trial.device
+    )
+    # If the reference is the op itself, a backward that raises is a fault of the op.
+    sides.backward &= "op" in trial.settings
+    return sides.observe_reference(sides.reference)
 
 
 class _Sides:
-    """The op and its reference, built and run once."""
+    """The op and its reference, built with the same inputs and weights."""
 
     def __init__(
         self, trial: Trial, setup: Setup, device: torch.device, without: Collection[str] = ()
@@ -73,11 +86,16 @@ class _Sides:
         self.trial, self.settings, self.without = trial, trial.settings, without
         self.backward = self.settings.get("gradients", True) and not self.settings.get("numpy")
         self.dtype = least_precise(trial.setup.dtype, setup.dtype)
+        self.stress = Stress(**self.settings.get("stress", {}))
         self.subject = subject = trial.subject()
         with _blame(self.settings):
             self.reference = reference = build_reference(trial, setup, device)
         differences = self.settings.keys() & {"op", *_VARIATIONS}
-        if differences == {"dtype"} and _dtypes(subject) == _dtypes(reference):
+        if (
+            differences == {"dtype"}
+            and "stress" not in self.settings
+            and _dtypes(subject) == _dtypes(reference)
+        ):
             raise BuildError(
                 f"`dtype: {setup.dtype}` has no effect: every input is whole or names its own dtype."
             )
@@ -88,14 +106,18 @@ class _Sides:
 
         self.op = Computation(subject, lambda each: self._parts(self._observe_op(each)))
         self.other = Computation(
-            reference, lambda each: self._parts(self._observe_reference(each)), self._arrange
+            reference, lambda each: self._parts(self.observe_reference(each)), self._arrange
         )
-        self.actual = self._observe_op(subject)
-        with _blame(self.settings):
-            self.expected = self._observe_reference(reference)
 
-    def verdict(self) -> Verdict:
-        settings, actual, expected = self.settings, self.actual, self.expected
+    def observe(self) -> tuple[Observation, Observation]:
+        # Under stress the reference goes first, since it may share a cache with the op.
+        actual = None if "stress" in self.settings else self._observe_op(self.subject)
+        with _blame(self.settings):
+            expected = self.observe_reference(self.reference)
+        return actual or self._observe_op(self.subject), expected
+
+    def verdict(self, actual: Observation, expected: Observation) -> Verdict:
+        settings = self.settings
         comparison = Comparison(
             self.trial.bounds, "the reference", nan_equals_nan=has_written_nan(self.subject)
         )
@@ -127,14 +149,19 @@ class _Sides:
         if "layout" in self.settings:
             reference.arguments = rearranged(reference.arguments, self.settings["layout"])
 
-    def _observe_op(self, subject: Subject) -> Observation:
-        adapt = functools.partial(rounded_to, dtype_named(self.dtype))
-        return observe(subject, subject.forward(), backward=self.backward, adapt=adapt, without=self.without)
+    def _incoming(self, gradient: Tensor) -> Tensor:
+        return self.stress.gradient_values(rounded_to(dtype_named(self.dtype), gradient))
 
-    def _observe_reference(self, reference: Subject) -> Observation:
+    def _observe_op(self, subject: Subject) -> Observation:
+        record = functools.partial(
+            observe, backward=self.backward, adapt=self._incoming, without=self.without
+        )
+        return self.stress.observe(subject, record)
+
+    def observe_reference(self, reference: Subject) -> Observation:
         def adapt(gradient: Tensor) -> Tensor:
             # A backward kernel can ignore the strides of its incoming gradient as well.
-            layout, rounded = self.settings.get("layout"), rounded_to(dtype_named(self.dtype), gradient)
+            layout, rounded = self.settings.get("layout"), self._incoming(gradient)
             dense = layout and layout not in SPARSE_LAYOUTS and gradient.layout is torch.strided
             return in_layout(rounded, str(layout)) if dense else rounded
 
@@ -144,7 +171,8 @@ class _Sides:
         if self.settings.get("numpy"):
             return observed(reference.forward(reference.arguments.copies().map(_as_array)))
         if "compile" not in self.settings:
-            return observed(reference.forward())
+            with self.stress.for_reference():
+                return observed(reference.forward())
         with fresh_compiler():
             return observed(compiled_forward(reference, self.settings["compile"]))
 
@@ -250,6 +278,7 @@ def _what_the_reference_is(settings: Mapping[str, Any]) -> Iterator[str]:
     if "op" not in settings:
         others = _written(settings, tuple(key for key in _VARIATIONS if key != "compile"))
         ways = ["compiled"] * ("compile" in settings) + [f"with another {others}"] * bool(others)
+        ways += ["with no `stress`"] * ("stress" in settings)
         yield f"The reference is the same op, {' and '.join(ways)}."
     if settings.get("layout") == "noncontiguous":
         yield "The gaps between its entries hold NaN, which code that ignores strides will read."

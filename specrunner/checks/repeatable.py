@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import random
-
-import numpy as np
-import torch
-
 from specrunner.core.results import Verdict
 from specrunner.runtime.backward import Observation, compare_gradients, has_written_nan, observe
 from specrunner.runtime.comparison import Comparison
@@ -37,24 +32,12 @@ def check(trial: Trial) -> Verdict:
         return comparison
 
     first = run("")
-    is_random = _has_drawn(subject)
+    is_random = subject.has_drawn()
     for number in range(_RERUNS_OF_A_RANDOM_OP if is_random else 1):
         comparison = compared_with_first(run(f" again {number}"))
         if comparison.mismatches:
             return comparison.verdict(_cause(subject, not compared_with_first(run("")).mismatches))
     return comparison.verdict()
-
-
-def _has_drawn(subject: Subject) -> bool:
-    """Whether a global generator has moved since the call was seeded."""
-
-    def next_numbers() -> tuple[float, ...]:
-        tensors = (torch.rand((), device=device).item() for device in ("cpu", subject.device))
-        return (random.random(), np.random.random(), *tensors)
-
-    found = next_numbers()
-    subject.seed_call()
-    return found != next_numbers()
 
 
 def _cause(subject: Subject, same_from_same_seed: bool) -> str:

@@ -58,7 +58,7 @@ def new(
 
 def _ask(draft: Draft) -> dict[str, Value]:
     from specrunner.authoring.new import value_written
-    from specrunner.authoring.spelling import spelled
+    from specrunner.spec.spelling import spelled
 
     _say(f"No call of {draft.op} has worked. The one that got furthest:\n  {draft.problem}")
     _say("Type a value as in a spec, such as 3 or {shape: [2, 3]}, or only Enter to leave it open.")

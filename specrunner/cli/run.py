@@ -60,6 +60,9 @@ def run(
         str | None,
         _flag("--timeout", panel=RUNNING, metavar="TIME", help="For tests that set none. Default: 5min."),
     ] = None,
+    hunt: Annotated[
+        bool, _flag("--hunt", panel=RUNNING, help="Hunt in every test that does not write `hunt` itself.")
+    ] = False,
     exit_first: Annotated[bool, _flag("-x", panel=RUNNING, help="Stop at the first failure.")] = False,
     max_failures: Annotated[
         int | None, _flag("--max-failures", panel=RUNNING, min=1, help="Stop after this many failures.")
@@ -121,6 +124,7 @@ def run(
             tags=comma_separated(tags),
             devices=comma_separated(devices),
             seed=seed or 0,
+            hunt=hunt,
             timeout=None if timeout is None else _seconds(timeout),
             **flags.sharding(shard, timings),
         )
@@ -136,7 +140,7 @@ def run(
                 )
 
         if last_failed:
-            load = functools.partial(_only_last_failed, load, seed)
+            load = functools.partial(_only_last_failed, load, seed, hunt)
         if watch:
             code = _watch(load, targets or [loading.DEFAULT_TARGET], run_plan, files)
         else:
@@ -176,10 +180,11 @@ class _Stopped(BaseException):
     """Carries a signal's number past every `except Exception`."""
 
 
-def _only_last_failed(load: Callable[..., Plan], seed: int | None) -> Plan:
+def _only_last_failed(load: Callable[..., Plan], seed: int | None, hunt: bool) -> Plan:
     from specrunner.report.last_failed import pending_cases
 
     pending = pending_cases()
+    load = functools.partial(load, hunt=hunt or frozenset().union(*(each.hunted for each in pending)))
     plan = load(ids=frozenset().union(*(each.ids for each in pending)))
     if not plan.jobs:
         print("None of these cases failed last time, so all of them run.", file=sys.stderr)

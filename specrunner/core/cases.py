@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from specrunner.core.checks import Check
 from specrunner.core.diagnostics import Diagnostic, InvalidFile
+from specrunner.core.hunts import Hunt
+from specrunner.core.modes import MODES
 from specrunner.core.setups import Setup
 
 
@@ -58,6 +60,24 @@ class Case:
     """A mistake that leaves the file valid, such as an unused input. Unless skipped, the case is an error."""
     known_message: str | None = None
     """Words that a failure must hold to be the known one."""
+    hunt: Hunt | None = None
+
+
+def trains(setup: Setup, case: Case) -> bool:
+    """Whether the case's check judges a training."""
+    return bool(MODES[setup.mode].training) and case.check.manifest.judges_training
+
+
+def why_not_hunted(setup: Setup, case: Case) -> str | None:
+    """A note for a case that asks for a hunt, and cannot have one."""
+    if case.hunt and case.check.has_fixed_answer:
+        return (
+            "Not hunted: "
+            f"`{case.check.name}` states a fixed answer here, which holds only for the written inputs."
+        )
+    if case.hunt and setup.parallel and MODES[setup.mode].ranks == "none":
+        return "Not hunted: a pool runs only the written inputs."
+    return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from specrunner.core.modes import (
 )
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import Bounds, Tolerance, ToleranceRule
+from specrunner.core.values import Formula, parts_of
 
 Settings: TypeAlias = Mapping[str, Any]
 
@@ -47,6 +48,15 @@ class Manifest:
     """A folder beside the spec in which the check keeps files. A cluster is sent a copy."""
     compares_samples: bool = False
     """In a pool, workers call its `record_sample`, and then one other process its `compare_sample`."""
+    has_fixed_answer: bool | Callable[[Settings], bool] = False
+    """What it expects holds for the written inputs only, so a hunt does not vary them."""
+    has_reference: bool = False
+    """Its module has `run_reference(trial)`, by which a hunt tells whether the op must take a variation."""
+    allows_rounding: bool | Callable[[Settings, str], bool] = False
+    """With no written tolerance, a difference passes if rounding explains it.
+
+    A function gets the mode too.
+    """
 
 
 def _built_in(name: str, modes: frozenset[str] = ONE_PROCESS_MODES, **traits: Any) -> Manifest:
@@ -69,6 +79,12 @@ def _expect_tolerance(settings: Settings, mode: str) -> ToleranceRule | None:
 
 def _single_run_tolerance(settings: Settings, mode: str) -> ToleranceRule:
     return tolerances.CLOSE_IN_TRAINING if mode in TRAINING_MODES else tolerances.CLOSE
+
+
+def _expects_fixed_answer(settings: Settings) -> bool:
+    formulas = [each for each in parts_of([settings.get("equals")]) if isinstance(each, Formula)]
+    follows_inputs = any(each.names - {"torch", "np", "math"} for each in formulas)
+    return bool(settings.keys() & {"shape", "min", "max"}) or ("equals" in settings and not follows_inputs)
 
 
 def _gradient_conflicts(settings: Settings) -> Iterator[str]:
@@ -100,16 +116,39 @@ _MANIFESTS = (
     _built_in("gradcheck", ONE_PROCESS_MODES | {"data_parallel"}, **_GRADIENT),
     _built_in("gradgradcheck", **_GRADIENT),
     _on_training("runs", ALL_MODES, conflicts=_runs_conflicts),
-    _on_training("expect", ALL_MODES, tolerance=_expect_tolerance, conflicts=_expect_conflicts),
-    _on_training("raises", ALL_MODES),
-    _built_in("matches", tolerance=tolerances.CLOSE_TO_REFERENCE, conflicts=_matches_conflicts),
+    _on_training(
+        "expect",
+        ALL_MODES,
+        tolerance=_expect_tolerance,
+        conflicts=_expect_conflicts,
+        has_fixed_answer=_expects_fixed_answer,
+        allows_rounding=lambda settings, mode: "equals" in settings and mode not in TRAINING_MODES,
+    ),
+    _on_training("raises", ALL_MODES, has_fixed_answer=True),
+    _built_in(
+        "matches",
+        tolerance=tolerances.CLOSE_TO_REFERENCE,
+        conflicts=_matches_conflicts,
+        has_reference=True,
+        allows_rounding=True,
+    ),
     _built_in("repeatable", tolerance=tolerances.EXACT),
     _built_in("keeps_inputs", tolerance=tolerances.EXACT),
-    _built_in("snapshot", tolerance=tolerances.CLOSE, folder=SNAPSHOT_FOLDER),
-    _on_training("budget", ALL_MODES, alone=True),
+    _built_in(
+        "snapshot",
+        tolerance=tolerances.CLOSE,
+        folder=SNAPSHOT_FOLDER,
+        has_fixed_answer=True,
+        allows_rounding=True,
+    ),
+    _on_training("budget", ALL_MODES, alone=True, has_fixed_answer=True),
     _built_in("opcheck", tolerance=tolerances.CLOSE),
     _on_training(
-        "same_as_single", MULTI_RANK_MODES | {"pool"}, tolerance=_single_run_tolerance, compares_samples=True
+        "same_as_single",
+        MULTI_RANK_MODES | {"pool"},
+        tolerance=_single_run_tolerance,
+        compares_samples=True,
+        allows_rounding=lambda settings, mode: mode == "pool",
     ),
     _on_training("ranks_agree", RANK_PROCESS_MODES, tolerance=tolerances.BETWEEN_RANKS),
     _on_training("checkpoint", TRAINING_MODES, tolerance=tolerances.CLOSE_IN_TRAINING),
@@ -170,6 +209,30 @@ class Check:
     def manifest(self) -> Manifest:
         """The check's definition."""
         return self.plugin or BUILT_IN[self.name]
+
+    @property
+    def has_fixed_answer(self) -> bool:
+        """See `Manifest.has_fixed_answer`."""
+        answer = self.manifest.has_fixed_answer
+        return answer(self.settings) if callable(answer) else answer
+
+    def allows_rounding(self, setup: Setup) -> bool:
+        """Whether a difference outside the case's bounds can still pass because rounding explains it."""
+        allows = self.manifest.allows_rounding
+        is_allowed = allows(self.settings, setup.mode) if callable(allows) else allows
+        return is_allowed and self.bounds(setup, setup.dtype).written == tolerances.UNWRITTEN
+
+    def with_plain_reference(self, stress: Settings, *, has_layouts: bool) -> Check:
+        """A check of the op, under `stress` and in its layouts, against a reference that has neither.
+
+        A check with no reference gives way to one whose reference is the op itself.
+        """
+        check = (
+            self if self.manifest is BUILT_IN["matches"] else Check("matches", {}, {}, self.test_tolerances)
+        )
+        settings = {"layout": "contiguous"} if has_layouts else {}
+        stressed = {"stress": {**check.settings.get("stress", {}), **stress}} if stress else {}
+        return replace(check, settings={**check.settings, **settings, **stressed})
 
     def tolerance(self, *dtypes: str) -> Tolerance:
         """What the author wrote: the check's bounds over the test's, an earlier dtype's over a later's."""

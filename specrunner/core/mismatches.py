@@ -56,6 +56,8 @@ class ValuesDiffer(Mismatch):
     """The least of each that would pass, with the other left as it is."""
     is_small: bool = False
     """Rounding could explain the difference."""
+    largest: float = 0.0
+    """The size of the largest expected entry. It is infinite if one is NaN."""
 
     def headline(self) -> str:
         both_nan = ": both hold NaN, which equals nothing" * ("nan" in self.actual and "nan" in self.expected)

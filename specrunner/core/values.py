@@ -65,6 +65,7 @@ class Traits:
     device: str | None = None
     requires_grad: bool | None = None
     layout: str | None = None
+    pattern: str | None = None
     density: float | None = None
     split: int | None = 0
     """The axis along which ranks share the tensor out; `None` gives each rank all of it."""
@@ -140,3 +141,8 @@ def parts_of(values: Iterable[Any]) -> list[Any]:
         elif kind is Formula:
             parts += part.variables.values()
     return parts
+
+
+def item_name(name: str, key: object) -> str:
+    """The name of an item of a list or a mapping."""
+    return f'{name}["{key}"]' if isinstance(key, str) else f"{name}[{key}]"

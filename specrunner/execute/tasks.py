@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from specrunner.core.cases import Case, Job
+from specrunner.core.cases import Case, Job, trains, why_not_hunted
 from specrunner.core.findings import STACK_HEADING
 from specrunner.core.modes import MODES
 from specrunner.core.results import KNOWN_FAILURE, Result, Status, Verdict
@@ -24,8 +24,11 @@ class Task:
 
     setup: Setup
     cases: tuple[Case, ...]
-    action: Literal["check", "train", "record", "compare"] = "check"
-    """A pool's samples are recorded in `folder` by its workers, then compared by one other."""
+    action: Literal["check", "train", "record", "compare", "vary", "reference"] = "check"
+    """A pool's samples are recorded in `folder` by its workers, then compared by one other.
+
+    The last two are a hunt's.
+    """
     sample: int = 0
     folder: str = ""
 
@@ -65,10 +68,9 @@ def is_pool(setup: Setup) -> bool:
 
 def tasks_of(job: Job) -> Iterator[Task]:
     """One task for each case, but one in all for the cases that share a training."""
-    trains = bool(MODES[job.setup.mode].training)
     sharing = []
     for case in job.cases:
-        if trains and case.check.manifest.judges_training:
+        if trains(job.setup, case):
             sharing.append(case)
         else:
             yield Task(job.setup, (case,))
@@ -108,6 +110,8 @@ class ResultCollector:
 
     def add(self, setup: Setup, case: Case, verdict: Verdict, attempt: Attempt) -> bool:
         """Reports the case, unless it is to be tried again, which is when this returns false."""
+        if verdict.status is Status.PASSED and (note := why_not_hunted(setup, case)):
+            verdict = dataclasses.replace(verdict, notes=(*verdict.notes, note))
         verdict = _apply_known_failure(verdict, case)
         earlier = self._earlier.pop(case.info.order, [])
         if verdict.status.is_bad and verdict.kind not in _NOT_RETRIED and len(earlier) < setup.retries:

@@ -12,12 +12,14 @@ from typing import Any
 
 from specrunner.core import wording
 from specrunner.core.checks import BUILT_IN
+from specrunner.core.hunts import Hunt
 from specrunner.core.modes import MODES, ONE_PROCESS_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import Setup, Train, mode_of
 from specrunner.core.values import Call, Computed, Dict, Formula, parts_of
 from specrunner.plan.setups import PlannedCheck
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.nodes import Entries, Node, Problem
+from specrunner.spec.scope import FAILED
 from specrunner.spec.wording import closest, listed, quoted
 
 _CAST_BY_AUTOCAST = ("float32", "float16", "bfloat16")
@@ -151,6 +153,21 @@ def conflicts(test: WrittenTest, fields: Mapping[str, Any]) -> Iterator[Problem]
         chain = " needs ".join(map(quoted, circle))
         message = f"These formulas go round in a circle: {chain}. Give one of them a value of its own."
         yield Problem(place_of(test, groups[circle[0]], circle[0]), message)
+
+
+def unknown_kept_names(
+    test: WrittenTest, fields: Mapping[str, Any], variables: Iterable[str]
+) -> Iterator[Problem]:
+    """Names under the test's own `hunt.keep` that it does not have.
+
+    Defaults may name those of other tests.
+    """
+    if "hunt" in test.own and isinstance(hunt := fields["hunt"], Hunt) and FAILED not in fields.values():
+        known = [*(name for group in GROUPS for name in fields.get(group, ())), *variables]
+        for name in hunt.keep:
+            if name not in known:
+                message = f"`keep` names {quoted(name)}, which is no value or variable of this test."
+                yield Problem(place_of(test, "hunt", "keep"), message + wording.suggestion(name, known))
 
 
 class Usage:

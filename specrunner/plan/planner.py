@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count, product
@@ -12,13 +12,21 @@ from typing import Any
 
 from specrunner.core.cases import Case, CaseInfo, Job, Plan, Selection
 from specrunner.core.diagnostics import Diagnostic, InvalidFile
+from specrunner.core.hunts import Hunt, SizeVariable, Variant
 from specrunner.core.modes import MULTI_RANK_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
-from specrunner.core.values import DeviceName, DtypeName
-from specrunner.plan.consistency import Usage, conflicts, ineffective_settings, misplaced_checks
+from specrunner.core.values import DeviceName, DtypeName, Filled, parts_of
+from specrunner.plan.consistency import (
+    Usage,
+    conflicts,
+    ineffective_settings,
+    misplaced_checks,
+    unknown_kept_names,
+)
 from specrunner.plan.rows import Row, Rows, rows_within_limit
 from specrunner.plan.selection import conditions_of, find_targets, selected, unmatched_filters
 from specrunner.plan.setups import KEYS_OF_CASES, KeyReader, PlannedCheck, mode_in, read_replaced_defaults
+from specrunner.spec import words
 from specrunner.spec.files import SpecFile, WrittenTest, read_spec
 from specrunner.spec.language import language
 from specrunner.spec.nodes import Node, Problem, Scalar
@@ -36,18 +44,24 @@ _UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env")
 class _RunOptions:
     seed: int
     timeout: float
+    hunt: bool | Container[str]
 
 
 def make_plan(
-    targets: Sequence[str], selection: Selection = _EVERYTHING, *, seed: int = 0, timeout: float | None = None
+    targets: Sequence[str],
+    selection: Selection = _EVERYTHING,
+    *,
+    seed: int = 0,
+    timeout: float | None = None,
+    hunt: bool | Container[str] = False,
 ) -> Plan:
     """The cases of `targets` that `selection` keeps, and the problems of each invalid file.
 
     A target is a file, a folder, a case id, or the beginning of one: `FILE::TEST` or `FILE::TEST[VARIANT]`.
     One that names nothing raises `UsageError`. `seed` is added to each test's own, and `timeout` is for tests
-    that have none.
+    that have none. `hunt` is for tests that do not write that key: all their cases, or those with these ids.
     """
-    options = _RunOptions(seed, DEFAULT_TIMEOUT if timeout is None else timeout)
+    options = _RunOptions(seed, DEFAULT_TIMEOUT if timeout is None else timeout, hunt)
     conditions = conditions_of(selection)
     jobs: list[Job] = []
     invalid, sources, titles = [], {}, {}
@@ -202,9 +216,11 @@ class _TestExpansion:
                 self.scope.case_errors = []
                 fields = self.keys.fields(from_row)
                 self.scope.case_errors += conflicts(self.test, fields)
+                self.scope.case_errors += unknown_kept_names(self.test, fields, variables)
                 if self.is_valid(fields):
                     for parallel in fields.get("parallel") or [None]:
-                        yield self.job(row, self.setup(fields, device, dtype, parallel), fields)
+                        job = self.job(row, self.setup(fields, device, dtype, parallel), fields)
+                        yield self.hunted(job, fields, from_row)
                 else:
                     self.file.note_case_errors(self.scope.case_errors)
 
@@ -269,6 +285,46 @@ class _TestExpansion:
             cases.append(case)
         return Job(setup, tuple(cases))
 
+    def hunted(self, job: Job, fields: dict[str, Any], from_row: Mapping[str, Node]) -> Job:
+        """The job, with a hunt for each case that the test or the run wants one for."""
+        flag = self.file.options.hunt
+        if not fields.get("hunt", flag):
+            return job
+        hunt = fields.get("hunt") or Hunt()
+        others = dict(self.size_variables(job.setup, from_row)) if "sizes" in hunt.vary else {}
+
+        def hunted(index: int, case: Case) -> Case:
+            if "hunt" not in fields and not isinstance(flag, bool) and case.info.id not in flag:
+                return case
+            variables = (
+                SizeVariable(
+                    name, value, *(Variant(setup, checks[index].check) for setup, checks in readings)
+                )
+                for (name, value), readings in others.items()
+            )
+            return replace(case, hunt=replace(hunt, variables=tuple(variables)))
+
+        return Job(job.setup, tuple(hunted(*each) for each in enumerate(job.cases)))
+
+    def size_variables(
+        self, setup: Setup, from_row: Mapping[str, Node]
+    ) -> Iterator[tuple[tuple[str, int], list[tuple[Setup, tuple[PlannedCheck, ...]]]]]:
+        """Each variable that sets an input's size, with the test read at twice and three times its value."""
+        for name, node in self.scope.variables.items():
+            if name not in self.scope.used or type(node) is not Scalar or node.has_dollar:
+                continue
+            if type(value := words.number_in(node.text)) is not int or value < 1:
+                continue
+            readings = []
+            for factor in (2, 3):
+                scope = Scope([], self.scope.variables | {name: node.piece(str(factor * value))})
+                fields = KeyReader(self.test, scope).fields(from_row)
+                if not scope.problems and FAILED not in fields.values():
+                    other = self.setup(fields, setup.device, setup.dtype, setup.parallel)
+                    readings.append((other, fields["checks"]))
+            if len(readings) == 2 and _shapes(readings[0][0]) != _shapes(setup):
+                yield (name, value), readings
+
     def repeated(self, variant: str) -> Problem:
         key = next((key for key in ("cases", "matrix") if self.test.get(key)), "name")
         return Problem(
@@ -276,6 +332,11 @@ class _TestExpansion:
             f"Two cases of this test would have the same id, `[{variant}]`. "
             "Remove the value that is listed twice, or give each row an `id` of its own.",
         )
+
+
+def _shapes(setup: Setup) -> list[tuple[int, ...]]:
+    values = [*setup.inputs.values(), *setup.options.values(), *setup.given.values()]
+    return [part.shape for part in parts_of(values) if isinstance(part, Filled)]
 
 
 def _reason(mark: dict[str, Any] | None) -> str | None:

@@ -16,6 +16,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Check
+from specrunner.core.hunts import Hunt
 from specrunner.core.modes import MODES, Parallel
 from specrunner.core.setups import Setup, mode_of
 from specrunner.core.tolerances import Tolerance
@@ -29,7 +30,7 @@ from specrunner.spec.values import name_in_formulas
 
 READ_BEFORE_SETUPS = frozenset({"name", "description", "matrix", "cases", "devices", "dtypes"})
 """The keys that say which setups a test has, and what reports call them."""
-KEYS_OF_CASES = frozenset({"checks", "tolerance", "tags", "skip", "known_failure"})
+KEYS_OF_CASES = frozenset({"checks", "tolerance", "tags", "skip", "known_failure", "hunt"})
 """The keys that end up in a `Case`. All others are fields of `Setup`."""
 
 _MERGED_WITH_DEFAULTS = ("env", "settings", "tolerance")
@@ -140,6 +141,8 @@ def _read_key(key: str, default: Node | None, node: Node, scope: Scope) -> _Valu
         value = rule.read(node, scope)
     if key == "tolerance":
         typed: Any = _tolerances(value)
+    elif key == "hunt":
+        typed = None if value is None else Hunt(**value)
     elif key == "parallel":
         typed = _one_for_each_world_size(_as_field(Setup, key, value, rule))
     else:

@@ -162,7 +162,7 @@ def _page_data(run: Run, causes: list[list[Result]], sweeps: list[Sweep]) -> dic
                 "check": one_line(case.check),
                 "device": one_line(case.device),
                 "outcome": outcome_of(result),
-                "rerun": rerun_command(case, run.seed),
+                "rerun": rerun_command(result, run.seed),
                 **{key: value for key, value in optional.items() if value not in (None, "", [])},
             }
         )

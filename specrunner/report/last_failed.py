@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from specrunner.core.diagnostics import UsageError
@@ -13,6 +13,7 @@ from specrunner.report.files import replacing
 
 _FOLDER = Path(".specrunner")
 _FILE = _FOLDER / "last-failed.json"
+_LISTS = ("failed", "not_run", "hunted")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,8 @@ class Pending:
     failed: frozenset[str] = frozenset()
     not_run: frozenset[str] = frozenset()
     """Those that a run stopped before."""
+    hunted: frozenset[str] = frozenset()
+    """Those of `failed` that only a hunt makes fail."""
 
     @property
     def ids(self) -> frozenset[str]:
@@ -39,12 +42,10 @@ def pending_cases() -> list[Pending]:
             stored["seeds"] if "seeds" in stored else [{"seed": 0, "failed": stored["ids"], "not_run": []}]
         )
         return [
-            Pending(
-                int(each["seed"]), frozenset(map(str, each["failed"])), frozenset(map(str, each["not_run"]))
-            )
+            Pending(int(each["seed"]), *(frozenset(map(str, each.get(key, ()))) for key in _LISTS))
             for each in entries
         ]
-    except (OSError, ValueError, KeyError, TypeError, OverflowError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError):
         # It is only a cache, and without it everything runs.
         return []
 
@@ -55,10 +56,7 @@ def remember_failures(event: Event) -> None:
         return
     before = pending_cases()
     if (now := _after(event.run, before)) != before:
-        seeds = [
-            {"seed": each.seed, "failed": sorted(each.failed), "not_run": sorted(each.not_run)}
-            for each in now
-        ]
+        seeds = [{"seed": each.seed, **{key: sorted(getattr(each, key)) for key in _LISTS}} for each in now]
         # A read-only folder is no reason to fail a run.
         with contextlib.suppress(OSError, UsageError), replacing(_FILE) as file:
             (_FOLDER / ".gitignore").write_text("*\n")
@@ -71,6 +69,14 @@ def _after(run: Run, before: list[Pending]) -> list[Pending]:
     not_run = {result.case.id for result in run.results if result.verdict.kind == NOT_RUN}
     ran = {result.case.id for result in run.results} - not_run if before else set()
     same = next((each for each in before if each.seed == run.seed), Pending(run.seed))
-    latest = Pending(run.seed, same.failed - ran | failed, same.not_run - ran | not_run)
-    others = (Pending(each.seed, each.failed, each.not_run - ran) for each in before if each is not same)
+    hunted = {result.case.id for result in run.results if "hunt" in result.verdict.data}
+    # Nor does a pass without a hunt say anything about a failure that a hunt found.
+    unsettled = same.hunted - hunted
+    latest = Pending(
+        run.seed,
+        same.failed - ran | unsettled | failed,
+        same.not_run - ran | not_run,
+        unsettled | (hunted & failed),
+    )
+    others = (replace(each, not_run=each.not_run - ran) for each in before if each is not same)
     return [each for each in (latest, *others) if each.ids]

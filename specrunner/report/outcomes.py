@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable, Iterable
 from enum import StrEnum
 from typing import TypeVar
 
-from specrunner.core.cases import CaseInfo
 from specrunner.core.results import KNOWN_FAILURE, NOT_RUN, Result, Run, Status, Verdict
 from specrunner.core.wording import counted
 from specrunner.report.text import Style, one_line, printable
@@ -133,9 +132,9 @@ def same_cause_heading(results: list[Result]) -> str:
     return f"The same{numbers} in {others:,} more {'case' if others == 1 else 'cases'}"
 
 
-def rerun_command(case: CaseInfo, seed: int) -> str:
+def rerun_command(result: Result, seed: int) -> str:
     """The shell command that runs this case again on the same inputs."""
-    words = ["specrunner", "run"]
+    case, words = result.case, ["specrunner", "run", *["--hunt"] * ("hunt" in result.verdict.data)]
     if seed:
         words += ["--seed", str(seed)]
     if case.id.startswith("-"):
@@ -185,6 +184,6 @@ def failure_body(result: Result, seed: int) -> str:
         result.verdict.headline,
         f"{case.path}:{case.line}",
         *remarks(result),
-        f"Rerun: {rerun_command(case, seed)}",
+        f"Rerun: {rerun_command(result, seed)}",
     ]
     return printable("\n".join(paragraphs))

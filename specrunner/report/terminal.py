@@ -147,7 +147,7 @@ class _FailurePrinter:
             yield from self._output("stderr", result.stderr)
         if len(results) > 1:
             yield from self._other_rows(results)
-        yield f"  {self._paint('Rerun:', 'dim')} {rerun_command(case, self._run.seed)}"
+        yield f"  {self._paint('Rerun:', 'dim')} {rerun_command(result, self._run.seed)}"
 
     def _heading(self, word: str, style: Style, case: CaseInfo, name: str) -> str:
         place = f"{one_line(case.path)}:{case.line}"

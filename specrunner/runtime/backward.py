@@ -124,10 +124,12 @@ def observe(
     backward: bool,
     adapt: Callable[[Tensor], Tensor] = lambda same: same,
     without: Collection[str] = (),
+    send: Callable[..., Mapping[str, Tensor | None]] = send_back,
 ) -> Observation:
     """Records an output of the subject, and its gradients.
 
     `adapt` changes each random gradient before it is sent back, and the outputs named in `without` get none.
+    `send` stands in for `send_back`.
     """
     kept = frozen(output)
     if not backward:
@@ -137,7 +139,7 @@ def observe(
         return Observation(kept, dict.fromkeys(subject.variables()))
     incoming = {name: adapt(gradient) for name, gradient in random_gradients(subject, outputs).items()}
     held = frozenset(outputs.keys() - tensors_in(output, "output").keys())
-    return Observation(kept, frozen(send_back(subject, outputs, incoming)), held)
+    return Observation(kept, frozen(send(subject, outputs, incoming)), held)
 
 
 def compare_gradients(

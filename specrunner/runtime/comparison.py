@@ -142,8 +142,9 @@ class Comparison:
         is_small = gap <= self.resolution or (
             is_inexact(actual.dtype) and could_be_rounding(dtype, gap, largest)
         )
+        largest = largest if bool(widened(expected).isfinite().all()) else math.inf
         self.mismatches.append(
-            ValuesDiffer(part, self.other, count, actual.numel(), *entry, bounds, *passing, is_small)
+            ValuesDiffer(part, self.other, count, actual.numel(), *entry, bounds, *passing, is_small, largest)
         )
 
 

@@ -124,7 +124,7 @@ def describe(error: BaseException) -> str:
 
 def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
     """The traceback without the frames of specrunner and of code that only passes calls on."""
-    return [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_plumbing(frame.filename)]
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if not is_plumbing(frame.filename)]
 
 
 def stack(error: BaseException) -> tuple[str, ...]:
@@ -140,7 +140,8 @@ def _rest_of_message(error: BaseException) -> tuple[str, ...]:
     return (rest,) if rest else ()
 
 
-def _is_plumbing(filename: str) -> bool:
+def is_plumbing(filename: str) -> bool:
+    """Whether the file is one of ours, or one whose code only passes calls on."""
     return (
         filename.startswith((_OUR_FOLDER, "<frozen importlib"))
         or filename in CALL_FORWARDING_FILES
@@ -152,7 +153,7 @@ def _is_plumbing(filename: str) -> bool:
 def _raised_at_the_call(error: BaseException) -> bool:
     """Whether the op's own code never began: all that is on the stack only passes arguments on."""
     return all(
-        _is_plumbing(frame.f_code.co_filename) or (isinstance(error, TypeError) and _passes_on(frame, error))
+        is_plumbing(frame.f_code.co_filename) or (isinstance(error, TypeError) and _passes_on(frame, error))
         for frame, _ in traceback.walk_tb(error.__traceback__)
     )
 
@@ -182,6 +183,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 def from_exception(error: BaseException) -> Verdict:
     """The verdict for a check that ended with this exception."""
     cause = error.error if isinstance(error, OpRaised) else error
+    if isinstance(error, Stopped):
+        return error.verdict
     if isinstance(error, DeviceAbsent):
         return skipped(error.headline)
     if is_out_of_memory(cause):
@@ -202,7 +205,7 @@ def from_exception(error: BaseException) -> Verdict:
 
 
 class Stopped(Exception):
-    """Training cannot go on, though the code under test raised nothing."""
+    """A check or a training cannot go on, though the code under test raised nothing."""
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict.headline)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,15 @@ from specrunner.core.values import (
     Traits,
     Value,
     Written,
+    item_name,
 )
 from specrunner.runtime.errors import BuildError, DeviceAbsent, spec_code
 from specrunner.runtime.files import read_tensor
 from specrunner.runtime.fills import FILLS, SYMMETRIC_FILLS, FillRequest
+from specrunner.runtime.layouts import EMBEDDED_LAYOUTS, embedded
 from specrunner.runtime.names import as_function, resolve, unshared, used_by
-from specrunner.runtime.nested import item_name, map_leaves, tensors_in
+from specrunner.runtime.nested import map_leaves, tensors_in
+from specrunner.runtime.patterns import with_pattern
 from specrunner.runtime.seeds import derived_seed, seed_globals, stream
 from specrunner.runtime.tensors import (
     SPARSE_LAYOUTS,
@@ -106,6 +109,9 @@ class TensorMaker:
         differentiable = is_inexact(tensor.dtype)
         if traits.requires_grad and not differentiable:
             raise BuildError(f"`{name}` is {name_of(tensor.dtype)}, so it cannot have `requires_grad: true`.")
+        if traits.pattern:
+            seed = derived_seed(self.seed_of(name, traits), "pattern", 0)
+            tensor = with_pattern(tensor, traits.pattern, seed, name)
         if traits.density is not None:
             tensor = _thinned(tensor, traits.density, self.seed_of(name, traits))
         if (device := self._device_for(traits)) != tensor.device:
@@ -113,7 +119,7 @@ class TensorMaker:
                 raise DeviceAbsent(f"Needs the device {device} for `{name}`.")
             with spec_code(f"Moving `{name}` to {device}"):
                 tensor = tensor.to(device)
-        if traits.layout:
+        if traits.layout and traits.layout not in EMBEDDED_LAYOUTS:
             tensor = arrange(tensor, traits.layout, name)
         wanted = is_input if traits.requires_grad is None else traits.requires_grad
         return tensor.requires_grad_(wanted and differentiable)
@@ -182,7 +188,7 @@ class Values:
         """Of each tensor built so far, by its full name."""
         self.symmetric: set[str] = set()
         self.random: set[str] = set()
-        """The tensors whose entries were each drawn on their own, so that no tie among them is meant."""
+        """The tensors whose entries the author did not choose, so that no one answer at a tie is meant."""
         self._described = {**setup.options, **setup.given, **setup.inputs}
         self._built: dict[str, Any] = {}
         self._building: list[str] = []
@@ -252,6 +258,8 @@ class Values:
 
     def _finished(self, tensor: Tensor, traits: Traits, name: str, is_input: bool) -> Tensor:
         self.traits[name] = traits
+        if traits.pattern:
+            self.random.add(name)
         return self.maker.finished(tensor, traits, name, is_input=is_input)
 
     def _adopted(self, result: Any, traits: Traits, name: str, is_input: bool) -> Any:
@@ -301,13 +309,19 @@ class Arguments:
     inputs: dict[str, Any]
     options: dict[str, Any]
     given: dict[str, Any]
+    layouts: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """By a tensor's full name, a layout from `layouts.py` that it has yet to be given."""
 
     @classmethod
     def drawn(cls, values: Values) -> Arguments:
         """Builds all of a setup's values."""
         setup = values.setup
         groups = (setup.inputs, setup.options, setup.given)
-        return cls(*({name: values.named(name) for name in group} for group in groups))
+        inputs, options, given = ({name: values.named(name) for name in group} for group in groups)
+        layouts = {
+            name: str(each.layout) for name, each in values.traits.items() if each.layout in EMBEDDED_LAYOUTS
+        }
+        return cls(inputs, options, given, layouts=layouts)
 
     @property
     def named(self) -> dict[str, Any]:
@@ -328,13 +342,23 @@ class Arguments:
 
     def copies(self) -> Arguments:
         """Copies that an op may overwrite, and through which gradients reach the originals."""
-        return self._map_leaves(lambda _, leaf: own_copy(leaf))
+        return self._map_leaves(lambda _, leaf: own_copy(leaf)).laid_out()
+
+    def laid_out(self) -> Arguments:
+        """The arguments as the op gets them: each tensor under `layouts` is copied into its layout."""
+        if not (layouts := self.layouts):
+            return self
+        changed = self.map(
+            lambda name, tensor: embedded(tensor, layouts[name]) if name in layouts else tensor
+        )
+        return replace(changed, layouts={})
 
     def _map_leaves(self, change: Callable[[str, Any], Any]) -> Arguments:
         groups = (self.inputs, self.options, self.given)
-        return Arguments(
-            *({name: map_leaves(change, value, name) for name, value in g.items()} for g in groups)
+        inputs, options, given = (
+            {name: map_leaves(change, value, name) for name, value in group.items()} for group in groups
         )
+        return Arguments(inputs, options, given, layouts=self.layouts)
 
 
 def spells_nan(described: Value) -> bool:

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from specrunner.core.values import item_name
 from specrunner.runtime.torch_internals import pytree_children
 
 _WALKS_OBJECTS = ContextVar("walks_objects", default=True)
@@ -54,11 +55,6 @@ def walking_objects(enabled: bool) -> Iterator[None]:
 def walks_objects() -> bool:
     """False inside `walking_objects(False)`."""
     return _WALKS_OBJECTS.get()
-
-
-def item_name(name: str, key: object) -> str:
-    """The name of an item of a list or a mapping."""
-    return f'{name}["{key}"]' if isinstance(key, str) else f"{name}[{key}]"
 
 
 def children(value: Any, name: str) -> dict[str, Any] | None:

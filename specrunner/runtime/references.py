@@ -179,9 +179,11 @@ def rearranged(arguments: Arguments, layout: str) -> Arguments:
             return tensor
         return in_layout(tensor.detach(), layout).requires_grad_(tensor.requires_grad)
 
-    changed = arguments.map(change)
+    changed = dataclasses.replace(arguments.map(change), layouts={})
     before, after = arguments.tensors(), changed.tensors()
-    if all(_arrangement(before[name]) == _arrangement(after[name]) for name in before):
+    if not arguments.layouts and all(
+        _arrangement(before[name]) == _arrangement(after[name]) for name in before
+    ):
         axes = " or ".join(map(str, _AXES_FOR_LAYOUT.get(layout, ())))
         raise BuildError(
             f"`layout: {layout}` has no effect, since it changes no input.",

@@ -83,7 +83,7 @@ def _explain(sides: _Sides, both_under_test: bool) -> WithinRounding | Cause | N
                 return OtherFunction(part, None if sides.is_float64 else mismatch)
     rerun = theirs or ours or sides.usable((sides.reference or sides.op).in_own_dtype)
     outcome = _AccuracyTest(sides, rerun, both_under_test).outcome() if rerun else None
-    if isinstance(outcome, WithinRounding):
+    if isinstance(outcome, WithinRounding) and not_unique:
         return dataclasses.replace(outcome, not_unique=listed([p.prefix + p.name for p in not_unique]))
     return outcome
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from types import CoroutineType, GeneratorType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -108,6 +110,32 @@ class Subject:
         """Seeds the global generators for a call. Another `salt` gives other numbers."""
         seed_globals(derived_seed(self.setup.seed, f"<call{salt}>", self.draw), self.device)
 
+    def has_drawn(self) -> bool:
+        """Whether a global generator has moved since the last call was seeded."""
+
+        def next_numbers() -> tuple[float, ...]:
+            tensors = (torch.rand((), device=device).item() for device in ("cpu", self.device))
+            return (random.random(), np.random.random(), *tensors)
+
+        found = next_numbers()
+        self.seed_call()
+        return found != next_numbers()
+
+    @contextmanager
+    def restoring_state(self) -> Iterator[None]:
+        """Afterwards, parameters and saved buffers are as they were, as if a checkpoint had been loaded."""
+        saved = {name: each.detach().clone() for name, each in self._saved_state().items()}
+        try:
+            yield
+        finally:
+            for name, tensor in self._saved_state().items():
+                if name in saved and saved[name].shape == tensor.shape:
+                    # Through `data`, since a graph that is still needed may hold the tensor.
+                    tensor.data.copy_(saved[name])
+
+    def _saved_state(self) -> dict[str, Tensor]:
+        return self.parameters() | self.buffers(saved_only=True)
+
     def forward(self, arguments: Arguments | None = None, *, salt: str = "") -> Any:
         """Seeds the generators and calls the op, by default on copies of its arguments."""
         arguments = arguments or self.arguments.copies()
@@ -119,6 +147,7 @@ class Subject:
     def invoke(self, arguments: Arguments, model: Callable[..., Any] | None = None) -> Any:
         """The bare call, with exceptions as they are. `model` stands in for the op: a wrapper, say."""
         model = self.model if model is None else model
+        arguments = arguments.laid_out()
         with self.autocast():
             if self._call and self.setup.call:
                 output = self._call(**used_by(self.setup.call, {"model": model, **arguments.named}))

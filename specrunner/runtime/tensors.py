@@ -6,6 +6,7 @@ import itertools
 import math
 import numbers
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,7 @@ def copy_of(tensor: Tensor) -> Tensor:
     if tensor.layout is not torch.strided or tensor.is_nested or copy.stride() == tensor.stride():
         return copy
     # Entries that share memory, as after `expand`, cannot be written one by one.
-    overlaps = _span(tensor, tensor.stride()) < tensor.numel() or 0 in tensor.stride()
+    overlaps = span(tensor.shape, tensor.stride()) < tensor.numel() or 0 in tensor.stride()
     return copy if overlaps else _with_gaps(tensor, tensor.stride())
 
 
@@ -127,14 +128,15 @@ def _spread_strides(shape: torch.Size) -> tuple[int, ...]:
     return tuple(reversed(strides[: len(shape)]))
 
 
-def _span(tensor: Tensor, strides: tuple[int, ...]) -> int:
-    return 1 + sum(max(size - 1, 0) * stride for size, stride in zip(tensor.shape, strides, strict=True))
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many entries of storage lie between a tensor's first entry and its last, counting both."""
+    return 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def _with_gaps(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
     # An op that ignores strides reads the gaps, and NaN makes sure that it shows.
     filler = math.nan if tensor.is_floating_point() or tensor.is_complex() else 0
-    memory = torch.full((_span(tensor, strides),), filler, dtype=tensor.dtype, device=tensor.device)
+    memory = torch.full((span(tensor.shape, strides),), filler, dtype=tensor.dtype, device=tensor.device)
     return memory.as_strided(tensor.shape, strides).detach().copy_(tensor)
 
 

@@ -82,6 +82,15 @@ def read_mark(node: Node, scope: Scope, rule: Rule) -> dict[str, Any]:
     return {"reason": read_prose(node, scope, rule)}
 
 
+def read_hunt(node: Node, scope: Scope, rule: Rule) -> dict[str, Any] | None:
+    """Reads `hunt` into its long form, or `None` for `false`."""
+    if isinstance(node, Entries):
+        return read_object(node, scope, rule)
+    if (enabled := boolean_in(node)) is None:
+        raise rule.mismatch(node, "`true`, `false` or a mapping, such as `{vary: [sizes, values]}`")
+    return {} if enabled else None
+
+
 def read_mode(node: Node, scope: Scope, rule: Rule) -> str:
     """Reads `parallel.mode`."""
     mode: str = scalar_readers.choice(node, scope, rule, list(written_modes()))
@@ -291,6 +300,7 @@ _READERS: dict[str, Reader] = {
     "factory": values.read_factory,
     "fill": values.read_fill,
     "formula": values.read_formula,
+    "hunt": read_hunt,
     "inputs": values.read_named_values,
     "knownFailure": read_mark,
     "mark": read_mark,

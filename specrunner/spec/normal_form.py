@@ -20,7 +20,7 @@ from specrunner.spec.scope import Scope
 from specrunner.spec.wording import quoted
 
 # The readers of these give `None` for `false`.
-_SWITCHES = ("autocast", "axis", "compiler")
+_SWITCHES = ("autocast", "axis", "compiler", "hunt")
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _NO_TRAITS = Traits()
 _LONGEST_MESSAGE = 400

@@ -317,7 +317,7 @@ def _tensor(fields: dict[str, Any], entries: Entries, scope: Scope) -> TensorVal
 
 
 def _may_be_random(fields: dict[str, Any], entries: Entries) -> bool:
-    if "density" in fields or "formula" in fields:
+    if fields.keys() & {"density", "formula", "pattern"}:
         return True
     fill = fields.get("fill", "normal")
     varies = "fill" in fields and entries.values["fill"].has_dollar

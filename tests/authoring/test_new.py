@@ -15,9 +15,9 @@ import pytest
 from specrunner import Status, UsageError, load
 from specrunner.authoring.new import BLANK, Draft, Request, value_written
 from specrunner.authoring.project import create
-from specrunner.authoring.spelling import spelled
 from specrunner.core.values import Call, Filled, Traits, Value, Written
 from specrunner.execute.worker_calls import WorkerCaller, worker_caller
+from specrunner.spec.spelling import spelled
 from tests.support import COMMAND, Outcome, cli, environment, run_specs, write
 
 OPS = """

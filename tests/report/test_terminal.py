@@ -11,7 +11,16 @@ from pathlib import Path
 
 import pytest
 
-from specrunner.core.results import NOT_RUN, CaseFinished, RunFinished, RunStarted, Status, Verdict
+from specrunner.core.results import (
+    NOT_RUN,
+    CaseFinished,
+    Result,
+    RunFinished,
+    RunStarted,
+    Status,
+    Verdict,
+    passed,
+)
 from specrunner.report import progress
 from specrunner.report.outcomes import rerun_command
 from specrunner.report.terminal import TerminalReport
@@ -107,7 +116,7 @@ SWEEP specs/ops.yaml:2  swish  gradcheck
     publish(run, TerminalReport(stream=narrow))
     assert "Fails only when batch > 1." in narrow.getvalue()
     assert "size \\ batch" not in narrow.getvalue()
-    assert f" {rerun_command(run.results[2].case, 0)}\n" in narrow.getvalue()
+    assert f" {rerun_command(run.results[2], 0)}\n" in narrow.getvalue()
 
 
 def test_long_output_keeps_its_ends_and_verbose_keeps_it_all():
@@ -212,13 +221,13 @@ def test_markup_stays_text_above_the_bar():
 @pytest.mark.parametrize("name", ['it\'s $HOME `id` "é" *!', "two\nlines\t\x1b[0m 'q' \\ é\udcff"])
 def test_a_shell_reads_the_rerun_command_back(name):
     case = result(test=name).case
-    script = f'specrunner() {{ printf %s "$2"; }}; {rerun_command(case, 0)}'
+    script = f'specrunner() {{ printf %s "$2"; }}; {rerun_command(Result(case, passed()), 0)}'
     assert os.fsdecode(subprocess.check_output(["bash", "-c", script])) == case.id
 
 
 def test_an_id_that_looks_like_a_flag_is_set_apart():
     case = result(path="-a.yaml").case
-    assert shlex.split(rerun_command(case, 0))[2:] == ["--", case.id]
+    assert shlex.split(rerun_command(Result(case, passed()), 0))[2:] == ["--", case.id]
 
 
 def test_a_closed_pipe_spares_the_other_reports_and_the_exit_code(tmp_path):

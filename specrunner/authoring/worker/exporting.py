@@ -18,9 +18,7 @@ from typing import Any
 
 import torch
 
-from specrunner.authoring.explain import allows_for_rounding
 from specrunner.authoring.export import ENDED_EARLY, CaseCode, script_text
-from specrunner.authoring.spelling import changed_fields
 from specrunner.authoring.worker.plain_checks import plain_bodies
 from specrunner.authoring.worker.plain_ops import Imports, NoPlainForm
 from specrunner.core.cases import Case
@@ -34,6 +32,7 @@ from specrunner.execute.worker.calls import Steps
 from specrunner.runtime.errors import BuildError, OpRaised, describe
 from specrunner.runtime.files import read_state, read_tensor
 from specrunner.runtime.trial import Trial
+from specrunner.spec.spelling import changed_fields
 
 _SECONDS_TO_START = 120
 _SAME_START = 60
@@ -68,7 +67,7 @@ def _depends_on_rounding(setup: Setup, check: Check, verdict: Verdict) -> bool:
     """In half precision a right op is often outside the default bounds, so they would fail a mended one."""
     is_half = epsilon(check.compared_dtype(setup, setup.dtype)) > epsilon("float32")
     differs = verdict.status is Status.FAILED and not isinstance(verdict.finding, Raised)
-    return "rounding" in verdict.data or (differs and is_half and allows_for_rounding(check, setup))
+    return "rounding" in verdict.data or (differs and is_half and check.allows_rounding(setup))
 
 
 def _plain_code(steps: Steps, trial: Trial, verdict: Verdict) -> CaseCode | None:

@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from specrunner.authoring.spelling import changed_fields
 from specrunner.authoring.worker.plain_ops import (
     Imports,
     NoPlainForm,
@@ -44,6 +43,7 @@ from specrunner.runtime.references import pair_weights
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import dtype_named
 from specrunner.runtime.trial import Trial, run_check
+from specrunner.spec.spelling import changed_fields
 from specrunner.training.batches import Batch
 from specrunner.training.context import RankContext
 from specrunner.training.losses import Loss

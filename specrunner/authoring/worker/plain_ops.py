@@ -21,17 +21,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from specrunner.authoring.spelling import with_variables
 from specrunner.authoring.worker import script_library
 from specrunner.core.setups import Setup
-from specrunner.core.values import Call, Chain, Dict, Filled, Formula, Name, Op, Value
+from specrunner.core.values import Call, Chain, Dict, Filled, Formula, Name, Op, Value, item_name
 from specrunner.runtime.inputs import Arguments, Values
 from specrunner.runtime.names import PREDEFINED, resolve
-from specrunner.runtime.nested import item_name
 from specrunner.runtime.ops import function_signature
 from specrunner.runtime.seeds import derived_seed
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import is_inexact
+from specrunner.spec.spelling import with_variables
 
 _MOST_LITERAL_ENTRIES = 200
 
@@ -215,7 +214,10 @@ def builder_of(
     name: str, subject: Subject, imports: Imports, buffers: Mapping[str, Tensor] | None = None
 ) -> str:
     """`builder` for an op that has been built. `buffers` replace those of its own."""
-    return builder(name, subject.values, subject.arguments, imports, model_lines(subject, imports, buffers))
+    if not set(subject.arguments.layouts.values()) <= {"transposed", "permuted", "sliced"}:
+        raise NoPlainForm
+    arguments = subject.arguments.laid_out()
+    return builder(name, subject.values, arguments, imports, model_lines(subject, imports, buffers))
 
 
 def values_source(values: Values, arguments: Arguments) -> str:

@@ -19,7 +19,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from specrunner.authoring.spelling import spelled
 from specrunner.authoring.worker import attempts
 from specrunner.authoring.worker.attempts import Candidate, Outcome, Stage
 from specrunner.authoring.worker.guesses import (
@@ -39,6 +38,7 @@ from specrunner.authoring.worker.parameters import Overload, quoted_words
 from specrunner.core.setups import Setup
 from specrunner.core.values import Value
 from specrunner.execute.worker.calls import Steps
+from specrunner.spec.spelling import spelled
 
 _MOST_ATTEMPTS = 4000
 _MOST_SECONDS = 30

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from specrunner.core.cases import Job
+from specrunner.core.cases import Case, Job
 from specrunner.core.results import OUT_OF_MEMORY, Verdict
 from specrunner.core.setups import Setup
+from specrunner.execute.hunts import run_hunt, split_off_hunts
 from specrunner.execute.interface import EngineOptions
 from specrunner.execute.process.child import Child, ChildDied, crashed, timed_out
 from specrunner.execute.process.servers import (
@@ -142,27 +143,17 @@ class TaskQueue:
         while True:
             task = batch.popleft()
             done = await _outcome(worker, task)
-            used = tuple(dict.fromkeys(devices))
-            attempt = Attempt(
-                done.started, done.duration, used, (worker.pid,), worker.stdout.take(), worker.stderr.take()
-            )
-            self._finish(task, done.verdicts, attempt)
+            self._finish(task, done.verdicts, _attempt(done, worker, devices))
             if done.last:
                 return not done.retiring
 
     async def _accepted(self, worker: Child, batch: Batch) -> bool:
-        """Sends a batch. A worker that died while idle is no task's fault, so the batch goes to another."""
-        try:
-            async with asyncio.timeout(_ACCEPT_SECONDS):
-                await worker.send(batch)
-                await worker.receive()
-        except (ChildDied, TimeoutError):
-            self._refusals += 1
-            if self._refusals > _REFUSALS * self._concurrency:
-                raise CannotStart(f"Workers end before they take any work.\n{worker.stderr.take()}") from None
-            return False
-        self._refusals = 0
-        return True
+        """If not, the batch goes to another worker."""
+        is_taken = await _takes(worker, batch)
+        self._refusals = 0 if is_taken else self._refusals + 1
+        if self._refusals > _REFUSALS * self._concurrency:
+            raise CannotStart(f"Workers end before they take any work.\n{worker.stderr.take()}")
+        return is_taken
 
     def _finish(self, task: Task, verdicts: Sequence[Verdict], attempt: Attempt) -> None:
         shared = self._demand.device != "cpu" and self._context.slots.scheduler.limit(self._demand) > 1
@@ -180,6 +171,76 @@ class TaskQueue:
 
         alone = dataclasses.replace(self._demand, alone=True)
         await TaskQueue(self._context, self._kind, alone, on_done, concurrency=1).run([task])
+
+
+class _HuntWorker:
+    """Keeps one slot and one worker through a hunt, so that each variation has the same past in every run."""
+
+    def __init__(self, context: RunContext, kind: WorkerKind, demand: Demand) -> None:
+        self._context, self._kind, self._demand = context, kind, demand
+        self._worker: Child | None = None
+        self._has_failed = False
+
+    async def hunt(self, setup: Setup, case: Case) -> None:
+        async with self._context.slots.hold(self._demand, case.info.order) as self._devices:
+            self._kind = dataclasses.replace(self._kind, device=self._devices[0])
+            try:
+                await run_hunt(self._run, self._context.collector, setup, case)
+                # An op that failed may have written to memory that is not its own.
+                if self._worker and not self._has_failed:
+                    self._context.workers.put_back(self._worker, self._kind)
+                    self._worker = None
+            finally:
+                await self._retire()
+
+    async def _run(self, task: Task, fresh: bool) -> tuple[Verdict, Attempt]:
+        context = self._context
+        batch = Batch((task,), self._devices, context.threads, context.options.update_snapshots)
+        kind = dataclasses.replace(self._kind, owner="nobody") if fresh else self._kind
+        for _ in range(_REFUSALS):
+            if fresh:
+                await self._retire()
+            try:
+                self._worker = worker = self._worker or await context.workers.take(
+                    kind, alone=self._demand.alone
+                )
+            except CannotStart as error:
+                return verdict_for_failed_start(task.setup, error), Attempt()
+            if await _takes(worker, batch):
+                break
+            await self._retire()
+        else:
+            raise CannotStart(f"Workers end before they take any work.\n{worker.stderr.take()}")
+        done = await _outcome(worker, task)
+        attempt = _attempt(done, worker, self._devices)
+        self._has_failed |= done.verdicts[0].status.is_bad
+        if done.retiring:
+            await self._retire()
+        return done.verdicts[0], attempt
+
+    async def _retire(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.kill()
+            await asyncio.wait([worker.exited], timeout=_ACCEPT_SECONDS)
+
+
+async def _takes(worker: Child, batch: Batch) -> bool:
+    """Sends a batch. False if the worker died while it was idle, which is no task's fault."""
+    try:
+        async with asyncio.timeout(_ACCEPT_SECONDS):
+            await worker.send(batch)
+            await worker.receive()
+    except (ChildDied, TimeoutError):
+        return False
+    return True
+
+
+def _attempt(done: Done, worker: Child, devices: Sequence[str]) -> Attempt:
+    used = tuple(dict.fromkeys(devices))
+    return Attempt(
+        done.started, done.duration, used, (worker.pid,), worker.stdout.take(), worker.stderr.take()
+    )
 
 
 async def _outcome(worker: Child, task: Task) -> Done:
@@ -209,11 +270,19 @@ def _device_to_hold(task: Task, scheduler: Scheduler) -> str:
 def start_single_jobs(context: RunContext, jobs: Iterable[Job]) -> None:
     """Starts the jobs that one process can run, in one queue for each kind of worker and slot."""
     grouped: dict[tuple[WorkerKind, Demand], list[Task]] = defaultdict(list)
+
+    def needs(task: Task) -> tuple[WorkerKind, Demand]:
+        device = _device_to_hold(task, context.slots.scheduler)
+        demand = Demand(device, replicas=replicas_of(task.setup), alone=needs_device_alone(task.cases))
+        return worker_kind(task.setup, training=task.action == "train"), demand
+
     for job in jobs:
-        for task in tasks_of(job):
-            device = _device_to_hold(task, context.slots.scheduler)
-            demand = Demand(device, replicas=replicas_of(job.setup), alone=needs_device_alone(task.cases))
-            grouped[worker_kind(job.setup, training=task.action == "train"), demand].append(task)
+        others, hunted = split_off_hunts(job)
+        for task in tasks_of(others):
+            grouped[needs(task)].append(task)
+        for case in hunted:
+            (task,) = tasks_of(Job(job.setup, (case,)))
+            context.tasks.create_task(_HuntWorker(context, *needs(task)).hunt(job.setup, case))
     for (kind, demand), tasks in grouped.items():
         queue = TaskQueue(
             context, kind, demand, context.collector.add_task, concurrency=context.slots.scheduler.processes

@@ -24,11 +24,12 @@ from specrunner.core.setups import Setup
 from specrunner.core.wording import counted
 from specrunner.execute.engines.batches import RunContext, start_single_jobs
 from specrunner.execute.engines.pools import run_pool
+from specrunner.execute.hunts import run_on_ranks
 from specrunner.execute.interface import Engine, EngineOptions, usable_cores
 from specrunner.execute.process.child import Child, ChildDied
 from specrunner.execute.process.messages import Machine, Start
 from specrunner.execute.process.servers import START_ATTEMPTS, CannotStart, Servers, Workers, start_method
-from specrunner.execute.ranks.groups import EVALUATOR_ENTRY, RANK_ENTRY, Group, fresh_children, run_rank_group
+from specrunner.execute.ranks.groups import EVALUATOR_ENTRY, RANK_ENTRY, Group, fresh_children
 from specrunner.execute.ranks.messages import Rendezvous
 from specrunner.execute.scheduler import Demand, Scheduler, Slots, matching_devices
 from specrunner.execute.tasks import (
@@ -183,7 +184,7 @@ def start_jobs(context: RunContext, jobs: Sequence[Job]) -> None:
 
 
 async def _run_rank_group(context: RunContext, job: Job) -> None:
-    await run_rank_group(lambda task: _local_group(context, task), context.collector, job)
+    await run_on_ranks(lambda task: _local_group(context, task), context.collector, job)
 
 
 @contextlib.asynccontextmanager

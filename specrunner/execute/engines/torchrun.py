@@ -34,6 +34,7 @@ from specrunner.execute.engines.torchrun_follower import (
     host_info,
     unmet_here,
 )
+from specrunner.execute.hunts import run_on_ranks
 from specrunner.execute.interface import Engine, EngineFailed, EngineOptions, first_cause, usable_cores
 from specrunner.execute.process.child import ChildDied, Excerpt
 from specrunner.execute.process.servers import CannotStart
@@ -43,7 +44,6 @@ from specrunner.execute.ranks.groups import (
     Group,
     Unmet,
     fresh_children,
-    run_rank_group,
 )
 from specrunner.execute.ranks.launch import Launch
 from specrunner.execute.ranks.messages import Rendezvous
@@ -145,7 +145,7 @@ class TorchrunEngine(Engine):
         try:
             async with asyncio.TaskGroup() as tasks:
                 listener = tasks.create_task(self._listen())
-                await run_rank_group(self._fresh_group, ResultCollector(report_once), job)
+                await run_on_ranks(self._fresh_group, ResultCollector(report_once), job)
                 listener.cancel()
         except ExceptionGroup as errors:
             cause = first_cause(errors)

@@ -20,6 +20,7 @@ import torch
 from specrunner.core.cases import Job
 from specrunner.core.results import Verdict
 from specrunner.core.wording import joined_with
+from specrunner.execute.hunts import run_hunt, split_off_hunts
 from specrunner.execute.interface import STOP_SIGNALS, EngineOptions
 from specrunner.execute.process.child import crashed
 from specrunner.execute.scheduler import matching_devices
@@ -59,15 +60,34 @@ async def run_in_process(
         names = matching_devices(job.setup.device, accelerators) or ["cpu"]
         devices = tuple(names[replica % len(names)] for replica in range(replicas_of(job.setup)))
         use_device(devices[0])
-        for first in tasks_of(job):
+
+        async def run_one(
+            task: Task, fresh: bool, devices: tuple[str, ...] = devices
+        ) -> tuple[Verdict, Attempt]:
+            # A hunt asks for a fresh process to confirm its finding, which is the failure to stop at.
+            stops = options.pdb and (fresh or task.action == "check")
+            verdicts, attempt = _attempt(
+                task, devices, state, leftovers, dataclasses.replace(options, pdb=stops)
+            )
+            await _let_a_stop_through()
+            return verdicts[0], attempt
+
+        others, hunted = split_off_hunts(job)
+        for first in tasks_of(others):
             task: Task | None = first
             while task:
-                task = _attempt(task, devices, state, leftovers, collector, options)
-                # Twice: a stop is scheduled in one turn of the loop, and takes effect in the next.
-                await asyncio.sleep(0)
-                await asyncio.sleep(0)
+                task = collector.add_task(task, *_attempt(task, devices, state, leftovers, options))
+                await _let_a_stop_through()
+        for case in hunted:
+            await run_hunt(run_one, collector, job.setup, case)
     importer.use(())
     return left
+
+
+async def _let_a_stop_through() -> None:
+    # Twice: a stop is scheduled in one turn of the loop, and takes effect in the next.
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
 
 
 def _attempt(
@@ -75,9 +95,8 @@ def _attempt(
     devices: tuple[str, ...],
     state: ProcessState,
     leftovers: Leftovers,
-    collector: ResultCollector,
     options: EngineOptions,
-) -> Task | None:
+) -> tuple[list[Verdict], Attempt]:
     trials = trials_of(task, tuple(map(torch.device, devices)), options.update_snapshots)
     started = time.time()
     with _interruptible(), state.for_case(task.setup.settings):
@@ -91,7 +110,7 @@ def _attempt(
     if leftovers.found:
         note = f"It left {joined_with('and', leftovers.found[:5])}, which stays for the later cases."
         verdicts = [dataclasses.replace(verdict, notes=(*verdict.notes, note)) for verdict in verdicts]
-    return collector.add_task(task, verdicts, attempt)
+    return verdicts, attempt
 
 
 def _perform_without_exiting(task: Task, trials: Sequence[Trial]) -> list[Verdict]:

@@ -21,6 +21,7 @@ from specrunner.execute.worker.leftovers import Leftovers
 from specrunner.execute.worker.patches import PATCHES
 from specrunner.execute.worker.start import end_output
 from specrunner.execute.worker.state import ProcessState, use_threads
+from specrunner.hunt.judging import judge, try_reference
 from specrunner.runtime.errors import describe
 from specrunner.runtime.trial import Trial, code_of, run_check
 
@@ -80,6 +81,8 @@ def perform(task: Task, trials: Sequence[Trial]) -> list[Verdict]:
         return train_and_evaluate(trials)
     if task.action == "check":
         return [run_check(trial) for trial in trials]
+    if task.action in ("vary", "reference"):
+        return list(map(judge if task.action == "vary" else try_reference, trials))
     code = code_of(trials[0].check)
     step = code.record_sample if task.action == "record" else code.compare_sample
     return [run_check(trial, functools.partial(step, folder=task.folder)) for trial in trials]

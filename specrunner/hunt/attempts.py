@@ -1,0 +1,130 @@
+"""Runs one variation through whatever executes cases, and says how it ended."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+from specrunner.core.findings import Crash, NotFinite, Raised, Timeout
+from specrunner.core.hunts import NOT_COUNTED, REFUSED, Variant
+from specrunner.core.results import Status, Verdict
+from specrunner.core.setups import Train
+from specrunner.hunt.changes import Variation, applied
+from specrunner.hunt.described import entry_count
+
+Purpose: TypeAlias = Literal["check", "vary", "reference"]
+"""To run a check as ever, to have `judging.py` judge a variation, or to ask whether the reference takes it.
+"""
+
+
+class Executor(Protocol):
+    """Runs a setup and a check in some process. A crash or a timeout comes back as its verdict."""
+
+    async def __call__(self, variant: Variant, purpose: Purpose, *, fresh: bool = False) -> Verdict:
+        """With `fresh`, in a process that has run nothing else."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a variation ended."""
+
+    verdict: Verdict
+    variant: Variant
+    """What gave that verdict."""
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict.status is Status.PASSED
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict.status.is_bad
+
+    @property
+    def refused(self) -> bool:
+        return self.verdict.kind == REFUSED
+
+
+def not_counted(reason: str) -> Verdict:
+    """The verdict for a variation that says nothing about the op."""
+    return Verdict(Status.SKIPPED, reason, kind=NOT_COUNTED)
+
+
+@dataclass(slots=True)
+class Attempts:
+    """Runs variations of one case."""
+
+    execute: Executor
+    written: Variant
+    trains: bool
+    seconds: float
+    """How long the written inputs took.
+
+    It only tells a hang from a variation that is slow because it is large.
+    """
+
+    async def run(
+        self, variation: Variation, *, fresh: bool = False, timeout: float | None = None
+    ) -> Outcome:
+        """The first of the variation's checks to fail, or else one that passed, if any."""
+        try:
+            variants = self._variants(variation, timeout)
+        except ValueError as error:
+            return Outcome(not_counted(str(error)), self.written)
+        outcomes = []
+        for variant in variants:
+            outcome = Outcome(await self._verdict(variant, fresh), variant)
+            if outcome.failed or outcome.refused:
+                return outcome
+            outcomes.append(outcome)
+        return max(outcomes, key=lambda each: each.passed)
+
+    def _variants(self, variation: Variation, timeout: float | None) -> list[Variant]:
+        varied = applied(self.written, variation)
+        setup = dataclasses.replace(varied.setup, timeout=timeout) if timeout else varied.setup
+        stress = {
+            key: value for each in variation for key, value in each.stress(self.written, variation).items()
+        }
+        has_layouts = varied.setup != applied(self.written, _without_layouts(variation)).setup
+        if not stress and not has_layouts:
+            return [Variant(setup, varied.check)]
+        compared = Variant(setup, varied.check.with_plain_reference(stress, has_layouts=has_layouts))
+        if compared.check.manifest is varied.check.manifest or varied == self.written:
+            return [compared]
+        return [Variant(setup, varied.check), compared]
+
+    async def _verdict(self, variant: Variant, fresh: bool) -> Verdict:
+        verdict = await self.execute(variant, "vary", fresh=fresh)
+        if isinstance(verdict.finding, Timeout) and self._may_be_slow(variant):
+            return not_counted("It was too large to end within the timeout.")
+        if not isinstance(verdict.finding, Crash | Timeout):
+            return _of_training(verdict) if self.trains else verdict
+        if variant.check.manifest.has_reference:
+            answer = await self.execute(variant, "reference")
+            # A reference that crashes too is an excuse only if it is another op.
+            if answer.status is Status.SKIPPED or (answer.status.is_bad and "op" in variant.check.settings):
+                return not_counted(answer.headline)
+        return verdict
+
+    def _may_be_slow(self, variant: Variant) -> bool:
+        sizes = [
+            entry_count(each.setup) * (each.setup.train or Train()).steps for each in (variant, self.written)
+        ]
+        growth = sizes[0] / max(sizes[1], 1)
+        return growth > 4 and self.seconds * growth**2 > variant.setup.timeout
+
+
+def _without_layouts(variation: Variation) -> Variation:
+    return tuple(each for each in variation if each.family != "layouts")
+
+
+def _of_training(verdict: Verdict) -> Verdict:
+    """A training has no reference for its exceptions, and may well diverge on other values."""
+    finding = verdict.finding
+    is_refusal = isinstance(finding, Raised) and "backward" not in finding.stage
+    if verdict.status is Status.PASSED:
+        return verdict
+    if verdict.status is not Status.FAILED or is_refusal or isinstance(finding, NotFinite):
+        return not_counted(verdict.headline)
+    return verdict
