@@ -36,17 +36,20 @@ def flags(description: str | None, held_out: bool = True) -> argparse.ArgumentPa
     return parser
 
 
-def write_spec(tests: Sequence[dict[str, Any]], folder: Path) -> Path:
+def write_spec(
+    tests: Sequence[dict[str, Any]], folder: Path, variables: dict[str, Any] | None = None
+) -> Path:
+    spec = {"paths": [str(ROOT)], **({"vars": variables} if variables else {}), "tests": list(tests)}
     path = folder / "cases.yaml"
-    path.write_text(yaml.safe_dump({"paths": [str(ROOT)], "tests": list(tests)}, sort_keys=False))
+    path.write_text(yaml.safe_dump(spec, sort_keys=False))
     return path
 
 
 def run_tests(
-    tests: Sequence[dict[str, Any]], folder: Path, seed: int = 0, jobs: int = 1
+    tests: Sequence[dict[str, Any]], folder: Path, seed: int = 0, variables: dict[str, Any] | None = None
 ) -> dict[str, specrunner.Result]:
-    """Run tests of one case each, all in one run, and return the results by the test's name."""
-    run = specrunner.run(str(write_spec(tests, folder)), jobs=jobs, seed=seed)
+    """Run tests of one case each, all in one run with one worker, and return the results by test name."""
+    run = specrunner.run(str(write_spec(tests, folder, variables)), jobs=1, seed=seed)
     problems = sorted({problem.message for file in run.invalid for problem in file.diagnostics})
     if problems or run.fatal:
         raise SystemExit("specrunner did not run the spec: " + (run.fatal or " ".join(problems[:5])))
