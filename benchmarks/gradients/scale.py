@@ -82,7 +82,7 @@ def measure(name: str) -> str:
     op, x = ROWS[name]()
     started = time.process_time()
     call = PythonCall(op, x.requires_grad_())
-    result = check_gradients(call, call.operands, Settings())
+    result = check_gradients(call.function, call.operands, Settings())
     seconds = time.process_time() - started
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     found = [f"{entry.variable}{list(entry.variable_index)}" for entry in result.worst]

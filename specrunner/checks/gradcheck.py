@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,6 @@ from specrunner.core.findings import WrongGradient
 from specrunner.core.results import Verdict, errored, passed, verdict_of
 from specrunner.core.wording import suggestion
 from specrunner.runtime.errors import BuildError, OpRaised, blame
-from specrunner.runtime.nested import tensors_in
 from specrunner.runtime.seeds import derived_seed
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.trial import Trial
@@ -27,20 +27,24 @@ def check(trial: Trial) -> Verdict:
 
 def examine(trial: Trial, method: Callable[..., gradients.GradientResult]) -> Verdict:
     """Builds the op, runs one of the two gradient checks on it, and turns the result into a verdict."""
+    settings = _settings(trial)
     subject = trial.subject()
     subject.move_off_constants()
     operands = _operands(subject, trial.settings.get("wrt"))
     names = [operand.name for operand in operands]
     is_split = trial.setup.mode == "data_parallel"
-    invoke, notes = through_replicas(subject, trial.devices) if is_split else (None, ())
+    invoke, notes = through_replicas(subject, trial.devices) if is_split else (subject.invoke, ())
+    outputs = gradients.OutputTensors()
 
-    def function(tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
-        subject.output = subject.invoke_with(dict(zip(names, tensors, strict=True)), invoke)
-        return tensors_in(subject.output, "output")
+    def call(tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
+        given = dict(zip(names, tensors, strict=True))
+        subject.output = invoke(subject.arguments.map(given.get))
+        return outputs(subject.output)
 
+    function = gradients.ModuleFunction(call, gradients.Slots(subject.modules().values(), operands))
     subject.seed_call()
     try:
-        result = method(function, operands, _settings(trial))
+        result = method(function, operands, settings)
     except (BuildError, OpRaised):
         raise
     except Exception as error:
@@ -59,7 +63,10 @@ def _settings(trial: Trial) -> gradients.Settings:
     tolerance = trial.check.tolerance(trial.setup.dtype)
     written: dict[str, Any] = {key: value for key, value in trial.settings.items() if key != "wrt"}
     seed = derived_seed(trial.setup.seed, "<probes>", trial.draw)
-    return gradients.Settings(rtol=tolerance.rtol, atol=tolerance.atol, seed=seed, **written)
+    now, seconds = time.monotonic(), trial.setup.timeout
+    # The timeout is for all draws together.
+    deadlines = gradients.Deadlines(now + 0.6 * seconds / trial.setup.repeat, now + 0.9 * seconds)
+    return gradients.Settings(tolerance.rtol, tolerance.atol, seed=seed, deadlines=deadlines, **written)
 
 
 def _operands(subject: Subject, wrt: Sequence[str] | None) -> list[gradients.Operand]:

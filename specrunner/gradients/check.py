@@ -13,12 +13,21 @@ from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
 from specrunner.gradients import contracts, outcomes
+from specrunner.gradients.aligned import AlignedProbes
+from specrunner.gradients.budget import Budget, OutOfTime
 from specrunner.gradients.coordinates import Vector, one_hot
-from specrunner.gradients.diagnosis import Diagnosis
+from specrunner.gradients.diagnosis import diagnose
 from specrunner.gradients.finite_differences import FiniteDifferences
 from specrunner.gradients.forward_mode import check_forward_mode, refusal_of_forward_mode
-from specrunner.gradients.full_jacobian import check_full_jacobian, is_affordable, is_small
-from specrunner.gradients.function import FlatFunction, copy_with, dense, is_variable, strides_to_keep
+from specrunner.gradients.full_jacobian import check_full_jacobian, is_affordable, is_small, is_tiny
+from specrunner.gradients.function import (
+    FlatFunction,
+    Forward,
+    copy_with,
+    dense,
+    is_variable,
+    strides_to_keep,
+)
 from specrunner.gradients.interface import (
     Calls,
     EntryTolerance,
@@ -31,12 +40,15 @@ from specrunner.gradients.interface import (
 from specrunner.gradients.kinks import smooth_piece
 from specrunner.gradients.large_jacobian import check_large_jacobian
 from specrunner.gradients.linearization import Linearization, differentiate, entry_scale
+from specrunner.gradients.modules import ModuleFunction
 from specrunner.gradients.outcomes import (
     SMALL_ERRORS,
     Agreement,
     Failure,
+    HiddenByNoise,
     NoVerdict,
     Outcome,
+    Unrepeatable,
     WrongEntry,
     gradient_for,
     quoted_names,
@@ -85,7 +97,7 @@ def check_second_gradients(
         first.function.random_state.restore()
         result = _GradientCheck(*backward_of(point, incoming), settings, second=True).run()
         details = (*result.details, _NOT_TWICE) if result.pattern == "missing" else result.details
-        return replace(result, details=details, notes=(*first.notes, *result.notes))
+        return replace(result, details=details, notes=tuple(dict.fromkeys((*first.notes, *result.notes))))
 
 
 @contextmanager
@@ -101,7 +113,10 @@ class _GradientCheck:
     def __init__(
         self, wrapped: Function, operands: Sequence[Operand], settings: Settings, *, second: bool = False
     ) -> None:
-        self.function = FlatFunction(wrapped, operands, settings.seed + second, second_order=second)
+        self.budget = Budget(settings.deadlines)
+        self.function = FlatFunction(
+            wrapped, operands, settings.seed + second, self.budget, second_order=second
+        )
         self.settings = settings
         self.notes: list[str] = []
         self.strided: Strided | None = None
@@ -109,8 +124,22 @@ class _GradientCheck:
         self.largest_entry = 0.0
 
     def run(self) -> GradientResult:
-        point = self.linearize()
-        return self.report(self._examine(point) if isinstance(point, Linearization) else point)
+        try:
+            return self.report(self._decide())
+        except OutOfTime:
+            return self.report(outcomes.out_of_time(self.budget))
+
+    def _decide(self) -> Outcome:
+        # A module may set itself up in its first call, and be the same function from then on.
+        for _ in range(2):
+            self.notes.clear()
+            point = self.linearize()
+            if not isinstance(point, Linearization):
+                return point
+            if not isinstance(outcome := self._examine(point), Unrepeatable):
+                break
+            self.function.adopt(point.forward)
+        return outcome
 
     def linearize(self) -> Linearization | Failure | NoVerdict:
         """Makes the plain forward call, and chooses the outputs to check."""
@@ -119,9 +148,8 @@ class _GradientCheck:
             return outcomes.NO_VARIABLES
         if function.pinned.size == function.n:
             return outcomes.NO_FINITE_INPUTS
-        leaves = function.leaves_at(function.x)
-        outputs = function.call(leaves)
-        floating = {name: y for name, y in outputs.items() if is_inexact(y.dtype) and y.numel()}
+        forward = self._first_forward()
+        floating = {name: y for name, y in forward.outputs.items() if is_inexact(y.dtype) and y.numel()}
         if not floating:
             return outcomes.NO_OUTPUTS
         # A gradient that is cut off from the graph claims to be constant, and is held to that.
@@ -137,7 +165,7 @@ class _GradientCheck:
         if cut_off:
             self.notes.append(f"Not checked, being cut off from the graph: {quoted_names(cut_off, 8)}.")
         function.choose_outputs({name: y for name, y in floating.items() if name not in cut_off})
-        point = Linearization(function, function.x, leaves, outputs)
+        point = Linearization(function, function.x, forward)
         if np.isnan(point.y).any():
             return outcomes.outside_domain(point, np.flatnonzero(np.isnan(point.y)), "NaN")
         if point.infinite.size == point.m:
@@ -145,6 +173,17 @@ class _GradientCheck:
         if point.infinite.size:
             self.notes.append(f"Not checked, being infinite: {point.infinite.size:,} of the output entries.")
         return point
+
+    def _first_forward(self) -> Forward:
+        function = self.function
+        forward = function.call(function.leaves_at(function.x))
+        if rewritten := function.rewritten_by(forward):
+            function.rewritten = rewritten
+            function.adopt(forward)
+            forward = function.call(function.leaves_at(function.x))
+            names = quoted_names([function.operands[i].name for i in rewritten])
+            self.notes.append(f"The op changes {names} in place, so the check is for the changed values.")
+        return forward
 
     def _examine(self, point: Linearization) -> Outcome:
         function, settings = self.function, self.settings
@@ -157,8 +196,10 @@ class _GradientCheck:
         self.unreached = tuple(block.name for block in function.variables if block in point.unreached)
         self.largest_entry = entry_scale(gradient, point.m)
         contract = contracts.check_scaling if settings.linear else contracts.check_repeatable
-        if failure := contracts.check_finite(point, gradient) or contract(point, tolerance, u, gradient):
+        if failure := contracts.check_finite(point, gradient):
             return failure
+        if failure := contract(point, tolerance, u, gradient):
+            return contracts.check_forward_repeats(point) or failure
         comparison = _Comparison(tolerance, settings)
         outcome = comparison.compare(point, u, gradient, forward_mode=settings.forward_ad)
         if not isinstance(outcome, Agreement):
@@ -176,7 +217,7 @@ class _GradientCheck:
             case Agreement():
                 result = self._passed(outcome)
             case WrongEntry():
-                result = Diagnosis(outcome, self.tolerance).result()
+                result = diagnose(outcome, self.tolerance)
             case Failure(pattern, headline, details, worst, factor):
                 result = GradientResult(
                     "failed", headline, details, pattern=pattern, worst=worst, factor=factor
@@ -186,7 +227,7 @@ class _GradientCheck:
         return replace(
             result,
             notes=tuple(self.notes),
-            calls=self.function.calls,
+            calls=self.budget.calls,
             unreached=self.unreached,
             strided=self.strided,
         )
@@ -198,6 +239,10 @@ class _GradientCheck:
             self.notes.append(
                 f"An error below {agreement.floor:.2g} could go unseen, which is above "
                 f"atol ({self.tolerance.atol:.2g}), because of {agreement.cause}."
+            )
+        if self.budget.was_cut_short and agreement.floor > self.tolerance.atol:
+            self.notes.append(
+                "The op is slow, so the check stopped early. A longer `timeout` lets it see more."
             )
         # What rounding leaves of a zero, as in the sum of a softmax, is below the floor.
         all_zero = not self.largest_entry or self.largest_entry <= agreement.floor <= self.tolerance.atol
@@ -226,6 +271,8 @@ class _Comparison:
         outcome: Outcome | None = self._project(point, u, gradient)
         reference, dtype = None, torch.float64
         if outcome is None:
+            if unrepeatable := contracts.check_forward_repeats(point):
+                return unrepeatable
             dtypes = dtypes_of(point)
             dtype = dtypes.narrowest
             reference = None if dtype == torch.float64 else float64_reference(point, dtypes)
@@ -242,21 +289,48 @@ class _Comparison:
     def _examine(self, point: Linearization, u: Vector, gradient: Vector) -> Outcome:
         if failure := contracts.check_finite(point, gradient):
             return failure
-        step, tolerance = self.settings.eps or STEP, self.tolerance
-        outcome = None if is_small(point) else self._examine_large(point, step, u, gradient)
-        if outcome is None or (_is_unsettled(outcome) and is_affordable(point)):
-            outcome = check_full_jacobian(point, tolerance, step)
+        outcome = self._compare_entries(point, u, gradient)
         # Agreement on random probes shows linearity by itself, but agreement on single entries does not.
         if self.settings.linear and not isinstance(outcome, WrongEntry):
-            return contracts.check_additive(point, tolerance, u, gradient) or outcome
+            return contracts.check_additive(point, self.tolerance, u, gradient) or outcome
         return outcome
 
-    def _examine_large(self, point: Linearization, step: float, u: Vector, gradient: Vector) -> Outcome:
+    def _compare_entries(self, point: Linearization, u: Vector, gradient: Vector) -> Outcome:
+        step, tolerance, budget = self.settings.eps or STEP, self.tolerance, point.function.budget
+        # Projections give a slow op some floor early, whereas the whole Jacobian gives none until it ends.
+        if is_small(point) and (is_tiny(point) or not budget.is_slow):
+            differences = FiniteDifferences.around(point)
+            return self._with_sums(differences, check_full_jacobian(differences, tolerance, step))
         smooth = smooth_piece(point)
-        agreement = check_projections(point, smooth, self.tolerance, step, u, gradient) if smooth else None
-        return agreement or check_large_jacobian(
-            FiniteDifferences.around(point, smooth), self.tolerance, step
-        )
+        if smooth and (agreement := check_projections(point, smooth, tolerance, step, u, gradient)):
+            return agreement
+        differences = FiniteDifferences.around(point, smooth)
+        by_entries = check_large_jacobian(differences, tolerance, step)
+        outcome = self._with_sums(differences, by_entries)
+        if isinstance(outcome, Failure):
+            return outcome
+        if (_is_unsettled(by_entries) and is_affordable(point)) or (
+            self._is_coarse(outcome) and is_small(point)
+        ):
+            with budget.refining(required=isinstance(outcome, NoVerdict)):
+                differences = FiniteDifferences.around(point) if smooth else differences
+                return self._with_sums(differences, check_full_jacobian(differences, tolerance, step))
+        return outcome
+
+    def _with_sums(self, differences: FiniteDifferences, outcome: Outcome) -> Outcome:
+        """Adds what aligned probes show, where a narrow dtype has kept single entries from being seen."""
+        is_open = isinstance(outcome, NoVerdict) or self._is_coarse(outcome)
+        if differences.point.function.is_double or not is_open:
+            return outcome
+        probes = AlignedProbes(differences, self.tolerance)
+        if failure := probes.run():
+            return failure
+        if isinstance(outcome, HiddenByNoise) and probes.saw_everything and outcome.floor < np.inf:
+            return Agreement(outcome.floor, "rounding in the op, which left only sums of entries to compare")
+        return outcome
+
+    def _is_coarse(self, outcome: Outcome) -> bool:
+        return isinstance(outcome, Agreement) and outcome.floor > self.tolerance.atol
 
     def _through_float64(
         self, point: Linearization, reference: Linearization, dtype: torch.dtype, u: Vector
@@ -304,8 +378,8 @@ def backward_of(
     def backward(tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
         inputs = [tensors[i] for i in positions]
         # An op that works in place gets copies, so that the gradient is taken for what went in.
-        handed = [copy_with(tensor, strides_to_keep(tensor)) for tensor in tensors[:count]]
-        outputs = function.wrapped(handed)
+        pairs = zip(function.operands, tensors, strict=False)
+        outputs = function.wrapped.bare([x if o.held else copy_with(x, strides_to_keep(x)) for o, x in pairs])
         roots = [dense(outputs[name]) for name in names]
         seeds = [u.to(y.dtype) for u, y in zip(tensors[count:], roots, strict=True)]
         gradients = differentiate(roots, inputs, seeds, graph=True)
@@ -318,7 +392,7 @@ def backward_of(
         u = point.draw_u() / 2
         incoming = [block.build(u).requires_grad_() for block in function.outputs]
     extra = [Operand(f"incoming({n})", u, u.requires_grad) for n, u in zip(names, incoming, strict=True)]
-    return backward, [*function.operands, *extra]
+    return ModuleFunction(backward, function.wrapped.slots), [*function.operands, *extra]
 
 
 def check_with_torch(

@@ -16,8 +16,16 @@ from torch import Tensor
 from specrunner.core.tolerances import GRADIENT_RTOL
 from specrunner.gradients.coordinates import Block, Vector, owner, peak
 from specrunner.gradients.function import Layout, can_permute, copy_with, dense, strides_to_keep
-from specrunner.gradients.interface import EntryTolerance, Function, GradientResult, Operand, Strided
+from specrunner.gradients.interface import (
+    EntryTolerance,
+    Function,
+    GradientResult,
+    Operand,
+    Strided,
+    rounding_of,
+)
 from specrunner.gradients.linearization import Linearization, differentiate
+from specrunner.gradients.modules import ModuleFunction
 from specrunner.gradients.outcomes import (
     Failure,
     NoVerdict,
@@ -27,7 +35,11 @@ from specrunner.gradients.outcomes import (
     gradient_for,
     opening,
     outside_domain,
+    unrepeatable,
 )
+from specrunner.gradients.precision import dtypes_of
+
+_MOST_NOISE = 1e-6
 
 
 def check_finite(point: Linearization, gradient: Vector) -> Failure | NoVerdict | None:
@@ -88,6 +100,21 @@ def check_repeatable(
 ) -> Failure | None:
     """Runs the same backward again, and fails it if the gradient changes."""
     return _compare_runs(point, tolerance, gradient, point.vjp(u))
+
+
+def check_forward_repeats(point: Linearization) -> NoVerdict | None:
+    """Finds a forward that remembers earlier calls. One at other inputs gives it something to remember."""
+    point.value(point.x + point.draw_v() * np.abs(point.x) / 64)
+    again = point.value(point.x)
+    if np.array_equal(again, point.y):
+        return None
+    # Sums on a GPU come in any order, and a solver may start from its last result. That is mere noise.
+    share = max(_MOST_NOISE, rounding_of(dtypes_of(point).narrowest))
+    excess = np.nan_to_num(np.abs(again - point.y), nan=np.inf)
+    for block in point.function.outputs:
+        excess[block.span] -= share * max(peak(point.y[block.span]), share * peak(point.y))
+    row = int(np.argmax(excess))
+    return unrepeatable(point, row, again[row]) if excess[row] > 0 else None
 
 
 def check_additive(
@@ -255,7 +282,15 @@ def check_undefined_gradients(
     tensors = [o.tensor.detach().requires_grad_(o.differentiate) for o in operands]
     leaves = [tensor for tensor in tensors if tensor.requires_grad]
     copies = [copy_with(tensor, strides_to_keep(tensor)) for tensor in tensors]
-    outputs = [dense(y) for y in function(copies).values() if y.requires_grad]
+    function = ModuleFunction.of(function)
+    with function.slots.holding(copies):
+        outputs = [dense(y) for y in function.bare(copies).values() if y.requires_grad]
+        return _withhold_gradients(outputs, leaves, second=second)
+
+
+def _withhold_gradients(
+    outputs: list[Tensor], leaves: list[Tensor], *, second: bool
+) -> GradientResult | None:
     if second:
         incoming = [torch.ones_like(y, requires_grad=True) for y in outputs]
         gradients = differentiate(outputs, leaves, incoming, graph=True)
@@ -268,10 +303,21 @@ def check_undefined_gradients(
         try:
             gradients = differentiate(roots, leaves, [torch.zeros_like(root) for root in roots])
         except Exception as error:
+            if _refuses_zeros_too(outputs, leaves):
+                return None
             return _failure("raises", describe_error(error))
         if any(g is not None and dense(g).nan_to_num().any() for g in gradients):
             return _failure("returns a gradient that is not zero")
     return None
+
+
+def _refuses_zeros_too(outputs: list[Tensor], leaves: list[Tensor]) -> bool:
+    """Reentrant checkpointing refuses `autograd.grad` itself, which says nothing about None."""
+    try:
+        differentiate(outputs, leaves, [torch.zeros_like(y) for y in outputs])
+    except Exception:
+        return True
+    return False
 
 
 def _failure(what: str, *details: str) -> GradientResult:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+from specrunner.gradients.budget import OutOfTime
 from specrunner.gradients.coordinates import Block, Indices, Vector, one_hot, owner, peak, restricted, typical
 from specrunner.gradients.finite_differences import FiniteDifferences
 from specrunner.gradients.interface import EntryTolerance, ErrorMap, GradientResult, Pattern
@@ -33,6 +35,28 @@ class Sample:
     def fits(self, values: Vector) -> bool:
         """Says whether these values account for nearly all that is wrong."""
         return peak(values - self.truth) <= 0.02 * peak(self.gradient[self.columns] - self.truth)
+
+
+def diagnose(entry: WrongEntry, tolerance: EntryTolerance) -> GradientResult:
+    """Returns the failure with its pattern or, if a slow op has no time for that, with the entry alone."""
+    with suppress(OutOfTime):
+        return Diagnosis(entry, tolerance).result()
+    point = entry.differences.point
+    worst = entry_at(point, entry.row, entry.column, entry.analytic, entry.numeric)
+    headline = f"{gradient_for(point.function, worst.variable)} is wrong."
+    details = (
+        describe_entry(point, entry.row, entry.column, _values(entry)),
+        "The op is slow, so there was no time to look for a pattern.",
+    )
+    return GradientResult("failed", headline, details, pattern="entries", worst=(worst,))
+
+
+def _values(entry: WrongEntry) -> str:
+    if not entry.spread:
+        return f"backward gives {entry.analytic:.6g}, finite differences give {entry.numeric:.6g}"
+    digits = 2 - math.floor(math.log10(entry.spread))
+    low, high = (round(entry.numeric + side * entry.spread, digits) + 0.0 for side in (-1, 1))
+    return f"backward gives {entry.analytic:.6g}, but the slopes at this kink are {low:g} and {high:g}"
 
 
 class Diagnosis:
@@ -80,7 +104,7 @@ class Diagnosis:
 
     def _details(self, right_others: list[str]) -> tuple[str, ...]:
         entry, variable = self.entry, self.variable
-        details = [describe_entry(self.point, entry.row, entry.column, self._values())]
+        details = [describe_entry(self.point, entry.row, entry.column, _values(entry))]
         if entry.beside:
             details.append("That is a small step away from the given inputs, which lie on a kink.")
         if self.unreached:
@@ -104,19 +128,12 @@ class Diagnosis:
         matrix = self.variable.build(self.point.x)
         return matrix.allclose(matrix.mH) and bool(matrix.abs().min() < matrix.abs().max())
 
-    def _values(self) -> str:
-        entry = self.entry
-        if not entry.spread:
-            return f"backward gives {entry.analytic:.6g}, finite differences give {entry.numeric:.6g}"
-        digits = 2 - math.floor(math.log10(entry.spread))
-        low, high = (round(entry.numeric + side * entry.spread, digits) + 0.0 for side in (-1, 1))
-        return f"backward gives {entry.analytic:.6g}, but the slopes at this kink are {low:g} and {high:g}"
-
     def _sample(self) -> tuple[Sample, Indices, Indices]:
         """Measures some entries. Returns them, those that are wrong, and those that were drawn evenly."""
         variable, generator = self.variable, self.point.function.generator
         count = 6 if self.huge else 48
-        if variable.size <= 256 and not self.huge:
+        # A slow op has a sample measured, even if it is small.
+        if variable.size <= 256 and not self.huge and not self.point.function.budget.is_slow:
             uniform = np.arange(variable.size)
         else:
             uniform = generator.choice(variable.size, min(count, variable.size), replace=False)

@@ -13,7 +13,9 @@ from specrunner.gradients.check import check_gradients, check_second_gradients, 
 from specrunner.gradients.contracts import check_undefined_gradients
 from specrunner.gradients.function import RandomState, dense
 from specrunner.gradients.interface import GradientResult, Operand, Settings
+from specrunner.gradients.modules import ModuleFunction, Slots
 from specrunner.gradients.outcomes import quoted_names
+from specrunner.gradients.outputs import OutputTensors
 from specrunner.runtime.nested import map_tensors, tensors_in
 
 # With these, torch runs its further checks and accepts any finite gradient.
@@ -43,11 +45,10 @@ class PythonCall:
         self._func = func
         arguments = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
         self._arguments = arguments
-        found = _tensors_in(arguments, "inputs").items()
+        found = _quoted_as_in_python(tensors_in(arguments, "inputs")).items()
         state: dict[str, Tensor] = {}
         if isinstance(func, torch.nn.Module):
             state = dict((*func.named_parameters(), *func.named_buffers()))
-        self._state = {name: id(tensor) for name, tensor in state.items()}
         # A tensor that is passed twice is one variable, as it is for torch.
         operands: dict[int, Operand] = {}
         for name, value in (*found, *state.items()):
@@ -55,21 +56,22 @@ class PythonCall:
                 operands[id(value)] = Operand(name, value, value.requires_grad, held=name in state)
         self._ids = list(operands)
         self.operands = list(operands.values())
+        self._outputs = OutputTensors()
+        self.function = ModuleFunction(
+            self._call, Slots([func] if isinstance(func, torch.nn.Module) else [], self.operands)
+        )
+        """Makes the call with other tensors in place of the operands."""
         if not any(operand.differentiate for operand in self.operands):
             raise ValueError(
                 "gradcheck expects at least one input tensor to require gradient, but none does."
             )
 
-    def __call__(self, tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
-        """Makes the call with these tensors in place of the operands."""
+    def _call(self, tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
         swapped = dict(zip(self._ids, tensors, strict=True))
-        arguments = map_tensors(lambda _, tensor: swapped[id(tensor)], self._arguments, "inputs")
-        if isinstance(self._func, torch.nn.Module):
-            state = {name: swapped[key] for name, key in self._state.items()}
-            output = torch.func.functional_call(self._func, state, arguments)
-        else:
-            output = self._func(*arguments)
-        return _tensors_in(output, "output")
+        arguments = [
+            map_tensors(lambda _, tensor: swapped[id(tensor)], argument, "") for argument in self._arguments
+        ]
+        return _quoted_as_in_python(self._outputs(self._func(*arguments)))
 
     def reads_originals(self, names: Collection[str]) -> bool:
         """Says whether the function reads these inputs through a closure, and not from its arguments.
@@ -89,7 +91,7 @@ class PythonCall:
                 c.clone().requires_grad_(o.differentiate).clone()
                 for c, o in zip(copies, self.operands, strict=True)
             ]
-            return [dense(y.detach()).nan_to_num() for y in self(fresh).values()]
+            return [dense(y.detach()).nan_to_num() for y in self.function(fresh).values()]
 
         before = outputs()
         try:
@@ -101,11 +103,8 @@ class PythonCall:
                 tensor.data = kept
 
 
-def _tensors_in(value: Any, name: str) -> dict[str, Tensor]:
-    """Returns the tensors inside a value, with keys in their names quoted as Python prints them."""
-    if isinstance(value, Tensor):
-        return {name: value}
-    return {path.replace('"', "'"): tensor for path, tensor in tensors_in(value, name).items()}
+def _quoted_as_in_python(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.replace('"', "'"): tensor for name, tensor in tensors.items()}
 
 
 def gradcheck(
@@ -135,7 +134,7 @@ def gradcheck(
     """
     call = PythonCall(func, inputs)
     settings = Settings(rtol, atol, eps, check_forward_ad, nondet_tol, linear, seed=seed)
-    result = check_gradients(call, call.operands, settings) if check_backward_ad else None
+    result = check_gradients(call.function, call.operands, settings) if check_backward_ad else None
     further = {
         "check_grad_dtypes": check_grad_dtypes,
         "check_batched_grad": check_batched_grad,
@@ -156,7 +155,7 @@ def gradcheck(
             fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **torch_options(settings)
         )
     if result.verdict == "passed" and check_undefined_grad:
-        result = check_undefined_gradients(call, call.operands) or result
+        result = check_undefined_gradients(call.function, call.operands) or result
     return _conclude(result, raise_exception) and (not any(further.values()) or torchs(**_NO_COMPARISON))
 
 
@@ -190,7 +189,11 @@ def gradgradcheck(
     if incoming is not None and not all(isinstance(gradient, Tensor) for gradient in incoming):
         raise ValueError("grad_outputs must hold a tensor for each differentiable output.")
     settings = Settings(rtol, atol, eps, check_fwd_over_rev, nondet_tol, linear, seed=seed)
-    result = check_second_gradients(call, call.operands, settings, incoming) if check_rev_over_rev else None
+    result = (
+        check_second_gradients(call.function, call.operands, settings, incoming)
+        if check_rev_over_rev
+        else None
+    )
     further = {"check_grad_dtypes": check_grad_dtypes, "check_batched_grad": check_batched_grad}
     torchs = partial(
         torch.autograd.gradgradcheck,
@@ -209,7 +212,7 @@ def gradgradcheck(
             fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **torch_options(settings)
         )
     if result.verdict == "passed" and check_undefined_grad:
-        result = check_undefined_gradients(call, call.operands, second=True) or result
+        result = check_undefined_gradients(call.function, call.operands, second=True) or result
     return _conclude(result, raise_exception) and (not any(further.values()) or torchs(**_NO_COMPARISON))
 
 

@@ -242,6 +242,12 @@ class FiniteDifferences:
         """Whether the function rounds more coarsely than float64 does."""
         return self.noise.least_step > 1e-10
 
+    @property
+    def step_above_noise(self) -> float:
+        """The largest step that an extrapolated slope can have as its smallest, and so the least noisy."""
+        top, ratio = self._step_schedule()
+        return top / ratio**2
+
     def with_kinks(self) -> Self:
         """Returns the differences of the function itself, in place of its smooth piece."""
         return replace(self, evaluate=self.point.value)

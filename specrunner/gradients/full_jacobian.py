@@ -2,12 +2,18 @@
 
 import numpy as np
 
+from specrunner.gradients.budget import OutOfTime
 from specrunner.gradients.coordinates import Mask, Vector, finite, one_hot, peak, typical
 from specrunner.gradients.entries import compare_entries
 from specrunner.gradients.finite_differences import FiniteDifferences
 from specrunner.gradients.interface import EntryTolerance
 from specrunner.gradients.linearization import Linearization
 from specrunner.gradients.outcomes import ONLY_JUMPS, Agreement, Outcome, hidden_by_noise
+
+
+def is_tiny(point: Linearization) -> bool:
+    """Says whether the whole Jacobian takes fewer calls than weighted projections do."""
+    return 2 * point.n + point.m <= 32
 
 
 def is_small(point: Linearization) -> bool:
@@ -20,12 +26,14 @@ def is_affordable(point: Linearization) -> bool:
     return point.n + point.m <= 5000 and point.n * point.m <= 2_500_000
 
 
-def check_full_jacobian(point: Linearization, tolerance: EntryTolerance, step: float) -> Outcome:
+def check_full_jacobian(differences: FiniteDifferences, tolerance: EntryTolerance, step: float) -> Outcome:
     """Compares all entries at one plain step, then measures the unsettled ones with care, worst first."""
-    differences = FiniteDifferences.around(point)
+    point = differences.point
+    if not point.function.budget.has_time_for(2 * point.n, point.m):
+        raise OutOfTime
     analytic = np.stack([point.vjp(one_hot(point.m, row)) for row in range(point.m)])
-    steps = step * differences.units
-    numeric = np.stack([_central(point, column, steps[column]) for column in range(point.n)], axis=1)
+    steps = (max(step, differences.step_above_noise) if differences.is_noisy else step) * differences.units
+    numeric, bend = _plain_differences(point, steps)
     allowed = np.empty_like(analytic)
     for output in point.function.outputs:
         for variable in point.function.variables:
@@ -33,11 +41,16 @@ def check_full_jacobian(point: Linearization, tolerance: EntryTolerance, step: f
             allowed[block] = tolerance.allowed(finite(numeric[block]), peak(analytic[block]))
     floor = np.outer(differences.noise.amplitude, 1 / steps)
     error = np.nan_to_num(np.abs(analytic - numeric), nan=np.inf)
-    excess = np.where(error > allowed, error, 0.0)
-    # A zero that both sides agree on needs no second look, unless noise may have swallowed the whole step.
-    unclear = floor > np.where(error == 0, np.maximum(allowed, tolerance.atol), allowed)
     if differences.is_noisy:
-        unclear |= floor > tolerance.atol
+        # More steps would not lower the floor. They are needed where curvature could make up for an error.
+        allowed += floor
+        slope = np.maximum(np.abs(numeric), typical(numeric))
+        unclear = ~((bend <= 4 * floor) | (bend**2 <= 3 * allowed * slope))
+        floor *= 3
+    else:
+        # A zero that both sides agree on needs no second look, unless noise may have swallowed the step.
+        unclear = floor > np.where(error == 0, np.maximum(allowed, tolerance.atol), allowed)
+    excess = np.where(error > allowed, error, 0.0)
     unsettled = (excess > 0) | unclear
     for column in np.argsort(-excess.max(axis=0), kind="stable"):
         rows = np.flatnonzero(unsettled[:, column])
@@ -54,7 +67,7 @@ def check_full_jacobian(point: Linearization, tolerance: EntryTolerance, step: f
     for output in point.function.outputs:
         seen, matters = visible[output.span], size[output.span] > 0
         if output.size and (seen[matters] if matters.any() else seen).mean() < 0.5:
-            return hidden_by_noise(differences, output)
+            return hidden_by_noise(differences, output, peak(floor))
     return Agreement(peak(floor))
 
 
@@ -63,9 +76,15 @@ def _nothing_is_clear_of(jumps: Mask) -> bool:
     return bool(jumps.any(axis=1).all() or jumps.any(axis=0).all())
 
 
-def _central(point: Linearization, column: int, step: float) -> Vector:
-    ahead, behind = point.x.copy(), point.x.copy()
-    ahead[column] += step
-    behind[column] -= step
-    slope: Vector = (point.value(ahead) - point.value(behind)) / (ahead[column] - behind[column])
-    return slope
+def _plain_differences(point: Linearization, steps: Vector) -> tuple[Vector, Vector]:
+    """Returns the Jacobian by central differences, and the gaps between the one-sided ones."""
+    x = point.x
+    ahead, behind = point.function.rounded(x + steps), point.function.rounded(x - steps)
+    up, down = np.empty((2, point.m, point.n))
+    for column in range(point.n):
+        for values, ends in ((up, ahead), (down, behind)):
+            moved = x.copy()
+            moved[column] = ends[column]
+            values[:, column] = point.value(moved)
+    y = point.y[:, None]
+    return (up - down) / (ahead - behind), np.abs((up - y) / (ahead - x) - (y - down) / (x - behind))

@@ -4,15 +4,18 @@ import copy
 import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, Self
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from specrunner.gradients.budget import Budget
 from specrunner.gradients.coordinates import Block, Vector, block_for, flatten
-from specrunner.gradients.interface import Calls, Function, Operand, Strided
+from specrunner.gradients.interface import Function, Operand, Strided
+from specrunner.gradients.modules import ModuleFunction, UndoWrites, is_rewritten
 from specrunner.runtime.tensors import is_inexact
 
 # A sparse output is read as a dense one up to this size, so that its pattern is free to change.
@@ -22,6 +25,15 @@ Layout = Literal["given", "permuted", "gapped"]
 Strides = tuple[int, ...]
 
 
+class Forward(NamedTuple):
+    """One call of the function."""
+
+    variables: Sequence[Tensor]
+    handed: list[Tensor]
+    """The copies of all operands, as the call left them."""
+    outputs: Mapping[str, Tensor]
+
+
 class FlatFunction:
     """The function on flat vectors: `n` input coordinates, given as `x`, and `m` output coordinates.
 
@@ -29,14 +41,20 @@ class FlatFunction:
     """
 
     def __init__(
-        self, wrapped: Function, operands: Sequence[Operand], seed: int, *, second_order: bool = False
+        self,
+        wrapped: Function,
+        operands: Sequence[Operand],
+        seed: int,
+        budget: Budget,
+        *,
+        second_order: bool = False,
     ) -> None:
-        self.wrapped = wrapped
+        self.wrapped = ModuleFunction.of(wrapped)
         self.second_order = second_order
         """It is an op's backward, so its gradient is the op's second derivative."""
         self.strided: Strided | None = None
         """What `with_layouts` has made non-contiguous."""
-        self.calls = Calls()
+        self.budget = budget
         self.random_state = RandomState()
         self.generator = np.random.default_rng(seed % 2**64)
         self.gradient_layout: Layout = "given"
@@ -45,6 +63,8 @@ class FlatFunction:
         self.context: Callable[[], AbstractContextManager[object]] = nullcontext
         """What the function and its backward run inside."""
         self.outputs: list[Block] = []
+        self.rewritten: list[int] = []
+        """The operands that are parameters to which the forward writes."""
         self._bind(operands)
 
     def _bind(self, operands: Sequence[Operand]) -> None:
@@ -104,6 +124,10 @@ class FlatFunction:
             self.outputs.append(Block(name, dense(tensor), self.m))
             self.m += self.outputs[-1].size
 
+    def rounded(self, x: Vector) -> Vector:
+        """Returns the nearest point that the dtypes of the variables can hold."""
+        return np.concatenate([block.read(block.build(x)) for block in self.variables])
+
     def leaves_at(self, x: Vector) -> list[Tensor]:
         """Returns the variables at x, as leaves of a new graph."""
         if self.pinned.size:
@@ -111,25 +135,57 @@ class FlatFunction:
             x[self.pinned] = self._pinned_values
         return [block.build(x).requires_grad_() for block in self.variables]
 
-    def call(self, variables: Sequence[Tensor]) -> Mapping[str, Tensor]:
+    def call(self, variables: Sequence[Tensor], *, undo_writes: bool = False) -> Forward:
         """Calls the function with these tensors in place of its variables."""
         tensors = list(self._constants)
         for position, variable in zip(self._positions, variables, strict=True):
             tensors[position] = variable
         copies = list(map(copy_with, tensors, self._strides))
+        guard = UndoWrites([copies[i] for i in self.rewritten]) if undo_writes else nullcontext()
         self.random_state.restore()
-        self.calls.forward += 1
-        with self.context():
-            return self.wrapped(copies)
+        self.budget.start("forward")
+        with self.context(), self.wrapped.slots.holding(copies), guard:
+            outputs = self.wrapped.bare(copies)
+        self.budget.stop("forward")
+        return Forward(variables, copies, outputs)
+
+    def rewritten_by(self, forward: Forward) -> list[int]:
+        """Returns the operands that are parameters and that a call at `x` has changed."""
+        return [
+            i
+            for i, operand in enumerate(self.operands)
+            if operand.held
+            and operand.tensor.requires_grad
+            and is_rewritten(self._constants[i], forward.handed[i].detach())
+        ]
+
+    def adopt(self, forward: Forward) -> None:
+        """Goes on with the parameters and buffers as a call left them, as the next step of training would."""
+        self._bind(
+            [
+                replace(o, tensor=left.detach().clone().requires_grad_(o.tensor.requires_grad))
+                if o.held
+                else o
+                for o, left in zip(self.operands, forward.handed, strict=True)
+            ]
+        )
+
+    def as_left_by(self, forward: Forward, x: Vector) -> Vector:
+        """Returns the point x of a call, with the rewritten parameters as that call left them."""
+        x = x.copy()
+        for position, block in zip(self._positions, self.variables, strict=True):
+            if position in self.rewritten and forward.handed[position].shape == block.shape:
+                x[block.span] = block.read(forward.handed[position])
+        return x
 
     def chosen_outputs(self, outputs: Mapping[str, Tensor]) -> list[Tensor]:
         """Returns the outputs that make up Rᵐ, as dense tensors."""
         return [dense(outputs[block.name]) for block in self.outputs]
 
-    def value(self, x: Vector) -> Vector:
+    def value(self, x: Vector, *, undo_writes: bool = False) -> Vector:
         """Returns f(x), or NaN where x is outside the function's domain."""
         try:
-            y = read(self.chosen_outputs(self.call(self.leaves_at(x))))
+            y = read(self.chosen_outputs(self.call(self.leaves_at(x), undo_writes=undo_writes).outputs))
         except Exception:
             return np.full(self.m, np.nan)
         return y if len(y) == self.m else np.full(self.m, np.nan)
@@ -141,7 +197,7 @@ class FlatFunction:
                 forward_ad.make_dual(leaf, block.build(v))
                 for leaf, block in zip(self.leaves_at(x), self.variables, strict=True)
             ]
-            pairs = map(forward_ad.unpack_dual, self.chosen_outputs(self.call(duals)))
+            pairs = map(forward_ad.unpack_dual, self.chosen_outputs(self.call(duals).outputs))
             return read([torch.zeros_like(y) if tangent is None else tangent.clone() for y, tangent in pairs])
 
 

@@ -31,6 +31,16 @@ class Operand:
 
 
 @dataclass(frozen=True)
+class Deadlines:
+    """When the check of a slow op must stop, as times of `time.monotonic`."""
+
+    refining: float = math.inf
+    """It then settles for the floor that it has reached."""
+    verdict: float = math.inf
+    """It then gives up."""
+
+
+@dataclass(frozen=True)
 class Settings:
     """The author's choices. `None` stands for the default."""
 
@@ -42,6 +52,7 @@ class Settings:
     linear: bool = True
     method: Literal["auto", "torch", "torch_fast"] = "auto"
     seed: int = 0
+    deadlines: Deadlines = Deadlines()
 
 
 def rounding_of(dtype: torch.dtype) -> float:

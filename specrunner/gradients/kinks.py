@@ -132,14 +132,14 @@ def points_beside(differences: FiniteDifferences) -> list[Linearization]:
     """Returns two opposite points nearby or, on the edge of the domain, one that lies inside it."""
     point = differences.point
     shift = _unit(differences) * point.draw_v()
-    opposite = [_linearized_at(point, point.x + shift), _linearized_at(point, point.x - shift)]
+    opposite = [linearized_at(point, point.x + shift), linearized_at(point, point.x - shift)]
     if opposite[0] and opposite[1]:
         return [opposite[0], opposite[1]]
     inward = np.zeros(point.n)
     for block in point.function.variables:
         x = point.x[block.span]
         inward[block.span] = np.where(x <= x.mean(), 1.0, -1.0)
-    inside = _linearized_at(point, point.x + np.abs(shift) * inward)
+    inside = linearized_at(point, point.x + np.abs(shift) * inward)
     return [inside] if inside else []
 
 
@@ -169,7 +169,7 @@ def check_on_kinks(
             break
         # The suspects move farthest, up and down in turn, so that each gets to win its ties.
         lead = (-1) ** round_number * suspects * point.function.generator.uniform(3, 9, point.n)
-        if other := _linearized_at(point, point.x + _unit(differences) * (point.draw_v() + lead)):
+        if other := linearized_at(point, point.x + _unit(differences) * (point.draw_v() + lead)):
             product = other.vjp(u)
             low, high = np.fmin(low, product), np.fmax(high, product)
     distance = outside()
@@ -185,7 +185,7 @@ def _unit(differences: FiniteDifferences) -> Vector:
     return (1e-2 if differences.is_noisy else 1e-5) * np.where(size > 0, size, 1.0)
 
 
-def _linearized_at(point: Linearization, x: Vector) -> Linearization | None:
+def linearized_at(point: Linearization, x: Vector) -> Linearization | None:
     """Returns the function at another point, or None if that is outside its domain."""
     try:
         other = Linearization.at(point.function, x)

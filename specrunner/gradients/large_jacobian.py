@@ -49,21 +49,26 @@ def check_large_jacobian(differences: FiniteDifferences, tolerance: EntryToleran
     report = _best_projections(differences, tolerance)
     if not (report.has_kinks or isinstance(report.outcome, NoVerdict)):
         return report.outcome
-    if not (points := points_beside(differences)):
-        return report.outcome
-    beside = _check_beside(differences, tolerance, points)
-    return (
-        beside
-        if isinstance(beside, WrongEntry) or _floor(beside) < _floor(report.outcome)
-        else report.outcome
-    )
+    with differences.point.function.budget.refining(required=_floor(report.outcome) == np.inf):
+        if points := points_beside(differences):
+            beside = _check_beside(differences, tolerance, points)
+            if isinstance(beside, WrongEntry) or _floor(beside) < _floor(report.outcome):
+                return beside
+    return report.outcome
 
 
 def _best_projections(differences: FiniteDifferences, tolerance: EntryTolerance) -> ProjectionResult:
-    point = differences.point
     best = WeightedProjections(differences, tolerance).run()
-    if _is_final(best, tolerance):
-        return best
+    if not _is_final(best, tolerance):
+        with differences.point.function.budget.refining(required=isinstance(best.outcome, NoVerdict)):
+            return _try_other_steps(differences, tolerance, best)
+    return best
+
+
+def _try_other_steps(
+    differences: FiniteDifferences, tolerance: EntryTolerance, best: ProjectionResult
+) -> ProjectionResult:
+    point = differences.point
     gradient = point.vjp(point.draw_u())
     # Beside a pole no probe fits, but the few entries there can be taken one at a time.
     for column in largest(np.abs(gradient) - _STEEP * typical(gradient), _STEEP_COLUMNS):
@@ -124,15 +129,30 @@ class WeightedProjections:
 
     def run(self) -> ProjectionResult:
         """Compares with 4 probes and then with 8, and searches for a wrong entry if they do not agree."""
+        if settled := self._settle(4):
+            return settled
+        budget, early = self.point.function.budget, None
         # More probes lower the floor tenfold, which is worth their time and memory in all but huge cases.
-        for count in (4,) if self._is_huge else (4, 8):
-            self._probe(count)
-            self._compare()
-            if self.floor <= self.atol:
-                return ProjectionResult(Agreement(self.floor))
-            # The first search assumes nothing. The second has any common factor out of its way.
-            if (count == 4 or self.disagrees) and (wrong_entry := self._search()):
-                return ProjectionResult(wrong_entry)
+        if self._is_huge:
+            return self._report()
+        if budget.is_slow and self.residual <= self.noise:
+            early = self._report()
+        with budget.refining(required=early is None or isinstance(early.outcome, NoVerdict)):
+            return self._settle(8) or self._report()
+        assert early is not None
+        return early
+
+    def _settle(self, count: int) -> ProjectionResult | None:
+        self._probe(count)
+        self._compare()
+        if self.floor <= self.atol:
+            return ProjectionResult(Agreement(self.floor))
+        # The first search assumes nothing. The second has any common factor out of its way.
+        if (count == 4 or self.disagrees) and (wrong_entry := self._search()):
+            return ProjectionResult(wrong_entry)
+        return None
+
+    def _report(self) -> ProjectionResult:
         return ProjectionResult(self._conclude(), self._has_kinks())
 
     @property
@@ -244,7 +264,7 @@ class WeightedProjections:
         visible = self.error <= np.maximum(tolerance.atol, np.maximum(self.size, typical(self.size)) / 10)
         for output in point.function.outputs:
             if output.size and visible[output.span].mean() < 0.5:
-                return hidden_by_noise(self.differences, output)
+                return hidden_by_noise(self.differences, output, self.floor)
         allowed = tolerance.allowed(self.size, peak(self.size)) + tolerance.nondet_tol * point.n**0.5
         explained = 4 * (float(np.linalg.norm(self.weights * allowed)) + self.noise)
         if not self.residual <= explained:

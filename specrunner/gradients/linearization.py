@@ -1,7 +1,8 @@
 """The function's value and derivatives at one point, as autograd gives them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from specrunner.gradients.coordinates import Block, Vector, peak, restricted
-from specrunner.gradients.function import FlatFunction, copy_with, read, strides_for
+from specrunner.gradients.function import FlatFunction, Forward, copy_with, read, strides_for
 from specrunner.gradients.interface import EntryTolerance
 from specrunner.runtime.torch_internals import run_backward
 
@@ -22,13 +23,12 @@ class Linearization:
     The graph of one forward pass is kept for any number of backward passes.
     """
 
-    def __init__(
-        self, function: FlatFunction, x: Vector, leaves: list[Tensor], outputs: Mapping[str, Tensor]
-    ):
+    def __init__(self, function: FlatFunction, x: Vector, forward: Forward) -> None:
         self.function = function
         self.x = x
-        self._leaves = leaves
-        self._outputs = function.chosen_outputs(outputs)
+        self.forward = forward
+        self._leaves = forward.variables
+        self._outputs = function.chosen_outputs(forward.outputs)
         self.y = read(self._outputs)
         # An infinite output (a masked logit, usually) has no slope, and is left out.
         self.infinite = np.flatnonzero(np.isinf(self.y))
@@ -38,12 +38,12 @@ class Linearization:
         """The variables for which the last backward gave no gradient at all."""
         self._reusable = True
         self._scales: dict[Block, dict[Block, float]] = {}
+        self._rewrite = self._find_rewrite() if function.rewritten else None
 
     @classmethod
     def at(cls, function: FlatFunction, x: Vector) -> Self:
         """Runs the forward at x."""
-        leaves = function.leaves_at(x)
-        return cls(function, x, leaves, function.call(leaves))
+        return cls(function, x, function.call(function.leaves_at(x)))
 
     def draw_u(self) -> Vector:
         """Draws a random probe of the size of the outputs."""
@@ -55,10 +55,23 @@ class Linearization:
 
     def value(self, x: Vector) -> Vector:
         """Returns f(x) at another point, with zeros for the outputs that are infinite at this one."""
-        y = self.function.value(x)
+        if self._rewrite is None:
+            y = self.function.value(x)
+        else:
+            y = self.function.value(x + self._rewrite, undo_writes=True)
         if self.infinite.size:
             y[self.infinite] = 0.0
         return y
+
+    def _find_rewrite(self) -> Vector | None:
+        """Returns what the forward adds to its parameters, if it does so before it uses them.
+
+        The backward then gives the gradient for the new values, so those are the ones to move.
+        """
+        left = self.function.as_left_by(self.forward, self.x)
+        y = self.function.value(left, undo_writes=True)
+        y[self.infinite] = 0.0
+        return left - self.x if peak(y - self.y) <= 1e-12 * peak(self.y) else None
 
     def jvp(self, v: Vector) -> Vector:
         """Returns Jv by forward-mode differentiation."""
@@ -89,7 +102,6 @@ class Linearization:
         gradients = self._differentiate(
             self._outputs, self._leaves, [u.clone() for u in incoming], graph=True
         )
-        self.function.calls.backward += 1 + len(directions)
         products = []
         for v in directions:
             slopes = self._differentiate(
@@ -111,19 +123,21 @@ class Linearization:
 
     def _backward(self, u: Vector) -> Sequence[Tensor | None]:
         function = self.function
-        function.calls.backward += 1
         if self._reusable:
-            try:
-                return self._differentiate(self._outputs, self._leaves, self._incoming(u))
-            except Exception:
-                # Training never notices a backward that uses up what its forward saved, or one that refuses
-                # `autograd.grad`, as reentrant checkpointing does. So from here on, do as training does.
-                self._reusable = False
-        leaves = function.leaves_at(self.x)
-        roots, seeds = _in_graph(function.chosen_outputs(function.call(leaves)), self._incoming(u))
-        with function.context():
+            with suppress(Exception):
+                gradients = self._differentiate(self._outputs, self._leaves, self._incoming(u))
+                if all(leaf.grad is None for leaf in self._leaves):
+                    return gradients
+            # Training never notices a backward that uses up what its forward saved, refuses `autograd.grad`
+            # as reentrant checkpointing does, or runs a backward of its own. So do as training does.
+            self._reusable = False
+        forward = function.call(function.leaves_at(self.x))
+        roots, seeds = _in_graph(function.chosen_outputs(forward.outputs), self._incoming(u))
+        function.budget.start("backward")
+        with function.context(), function.wrapped.slots.holding(forward.handed):
             torch.autograd.backward(roots, seeds)
-        return [leaf.grad for leaf in leaves]
+        function.budget.stop("backward")
+        return [leaf.grad for leaf in forward.variables]
 
     def _differentiate(
         self,
@@ -133,8 +147,12 @@ class Linearization:
         *,
         graph: bool = False,
     ) -> Sequence[Tensor | None]:
-        with self.function.context():
-            return differentiate(outputs, inputs, incoming, graph=graph)
+        function = self.function
+        function.budget.start("backward")
+        with function.context(), function.wrapped.slots.holding(self.forward.handed):
+            gradients = differentiate(outputs, inputs, incoming, graph=graph)
+        function.budget.stop("backward")
+        return gradients
 
     def _incoming(self, u: Vector) -> list[Tensor]:
         u = u * self.function.gradient_scale  # Also a copy, since a backward may write to its gradient.

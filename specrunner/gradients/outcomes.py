@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from specrunner.gradients.budget import Budget
 from specrunner.gradients.coordinates import Block, owner
 from specrunner.gradients.finite_differences import FiniteDifferences
 from specrunner.gradients.function import FlatFunction
@@ -58,6 +59,17 @@ class NoVerdict:
     details: tuple[str, ...] = ()
 
 
+class Unrepeatable(NoVerdict):
+    """Two calls on the same inputs give different values."""
+
+
+@dataclass(frozen=True)
+class HiddenByNoise(NoVerdict):
+    """No entry is wrong by more than the floor, but most entries are smaller than that."""
+
+    floor: float = math.inf
+
+
 Outcome = Agreement | WrongEntry | Failure | NoVerdict
 
 
@@ -95,23 +107,49 @@ def outside_domain(point: Linearization, rows: np.ndarray, value: str) -> NoVerd
     )
 
 
-def hidden_by_noise(differences: FiniteDifferences, output: Block) -> NoVerdict:
+_OTHER_STATE = (
+    "Buffers and the generators of torch, numpy and `random` are reset for each call, so something else "
+    "changes: a plain attribute, a cache, a generator of its own, or a clock. Keep such state in a buffer "
+    "(`register_buffer`), or fix it for the test."
+)
+
+
+def unrepeatable(point: Linearization, row: int, again: float) -> Unrepeatable:
+    """No verdict, since an output had another value in a later call."""
+    label = owner(point.function.outputs, row).label(row)
+    return Unrepeatable(
+        "The gradient cannot be checked, since two calls on the same inputs give different values.",
+        (f"{label} was {point.y[row]:.9g}, then {again:.9g}.", _OTHER_STATE),
+    )
+
+
+def out_of_time(budget: Budget) -> NoVerdict:
+    """No verdict, since a slow op has used up its time."""
+    return NoVerdict(
+        "The op is too slow for the gradient check to reach a verdict within the timeout.",
+        (
+            f"A forward and a backward take {budget.seconds_for(1, 1):.2g} s, and {budget.calls.forward:,} "
+            f"forwards and {budget.calls.backward:,} backwards were not enough.",
+            "Raise `timeout`, or make the inputs smaller.",
+        ),
+    )
+
+
+def hidden_by_noise(differences: FiniteDifferences, output: Block, floor: float) -> NoVerdict:
     """No verdict, since an output's noise is larger than its slopes."""
     point = differences.point
     if not np.array_equal(point.value(point.x), point.y):
         return NoVerdict(
             f"Noise hides the gradient of {output.name}: two calls on the same inputs give different values.",
-            (
-                "The generators of torch, numpy and `random` are reset for each call, so the op has another "
-                "source of change: a generator of its own, a counter, or a clock. Fix it for the test.",
-            ),
+            (_OTHER_STATE,),
         )
-    return NoVerdict(
+    return HiddenByNoise(
         f"Noise hides the gradient of {output.name}: no step gives steady finite differences.",
         (
             "The op rounds coarsely, adds a huge constant, or jumps at these inputs.",
             "Try inputs nearer to 1 in size, away from any jump, and let the op work in float64 throughout.",
         ),
+        floor,
     )
 
 

@@ -64,10 +64,9 @@ def _in_float64(
             ]
         )
         reference.context = context
-        leaves = reference.leaves_at(point.x)
-        outputs = reference.call(leaves)
-        reference.choose_outputs({block.name: outputs[block.name] for block in function.outputs})
-        precise = Linearization(reference, point.x, leaves, outputs)
+        forward = reference.call(reference.leaves_at(point.x))
+        reference.choose_outputs({block.name: forward.outputs[block.name] for block in function.outputs})
+        precise = Linearization(reference, point.x, forward)
         precise.vjp(precise.draw_u())
         # What overflowed in the narrow dtype is left out there.
         distance = np.linalg.norm(np.delete(precise.y - point.y, point.infinite))
@@ -199,8 +198,7 @@ class Float64Comparison:
     def _neighbours(self) -> list[tuple[Linearization, Linearization]]:
         point, pairs = self.point, []
         for _ in range(_NEIGHBOURS):
-            x = point.x * (1 + 2 * torch.finfo(self.dtype).eps * point.draw_v())
-            x = np.concatenate([block.read(block.build(x)) for block in point.function.variables])
+            x = point.function.rounded(point.x * (1 + 2 * torch.finfo(self.dtype).eps * point.draw_v()))
             try:
                 pairs.append(
                     (Linearization.at(point.function, x), Linearization.at(self.reference.function, x))

@@ -58,6 +58,8 @@ def check_projections(
             return Agreement(floor)
         if len(vs) == _MOST_PROBES or not floor_factor(_MOST_PROBES) * worst + resolution <= target:
             return None
+        if len(vs) > 1 and point.function.budget.gives_up_refining():
+            return Agreement(floor)
 
 
 def step_units(x: Vector) -> Vector | float:

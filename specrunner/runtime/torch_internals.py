@@ -151,6 +151,35 @@ def buffer_slots(module: nn.Module) -> dict[str, Tensor | None]:
     return module._buffers
 
 
+class _ScriptAttributes:
+    """A TorchScript module keeps its parameters, buffers and other attributes together, in C++."""
+
+    def __init__(self, module: Any) -> None:
+        self._native = module._c
+
+    def items(self) -> list[tuple[str, Any]]:
+        return list(vars(torch._C)["_jit_debug_module_iterators"](self._native)["named_attributes"])
+
+    def __getitem__(self, name: str) -> Any:
+        return self._native.getattr(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._native.setattr(name, value)
+
+
+_BOOKKEEPING = frozenset(vars(nn.Module()))
+
+
+def attribute_slots(module: nn.Module) -> list[tuple[Any, str, Any]]:
+    """A module's own parameters, buffers and plain attributes: a table to write to, a key, and the value."""
+    tables: list[Any] = [module._parameters, module._buffers, vars(module)]
+    if isinstance(module, torch.jit.ScriptModule):
+        tables = [_ScriptAttributes(module)]
+    return [
+        (table, key, value) for table in tables for key, value in table.items() if key not in _BOOKKEEPING
+    ]
+
+
 def non_persistent_buffers(module: nn.Module) -> list[Tensor | None]:
     """The buffers of a module and its layers that its state dict leaves out."""
     return [

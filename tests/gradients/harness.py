@@ -9,7 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from specrunner.gradients import GradientResult, Operand, Settings, check_gradients, check_second_gradients
+from specrunner.gradients import (
+    GradientResult,
+    ModuleFunction,
+    Operand,
+    OutputTensors,
+    Settings,
+    Slots,
+    check_gradients,
+    check_second_gradients,
+)
 
 Op = Callable[..., Any]
 
@@ -75,24 +84,19 @@ class Checker:
         self, op: Op, *inputs: Tensor, second: bool = False, symmetric: bool = False, **settings: Any
     ) -> GradientResult:
         operands = [Operand(name, x, symmetric=symmetric) for name, x in zip("xyz", inputs, strict=False)]
-        state = dict((*op.named_parameters(), *op.named_buffers())) if isinstance(op, nn.Module) else {}
-        operands += [Operand(name, tensor, tensor.requires_grad, held=True) for name, tensor in state.items()]
-
-        def function(tensors: Any) -> dict[str, Tensor]:
-            passed, held = (
-                tuple(tensors[: len(inputs)]),
-                dict(zip(state, tensors[len(inputs) :], strict=True)),
-            )
-            output = torch.func.functional_call(op, held, passed) if state else op(*passed)
-            if isinstance(output, Tensor):
-                return {"output": output}
-            return {f"output[{i}]": y for i, y in enumerate(output) if isinstance(y, Tensor)}
-
+        modules = [op] if isinstance(op, nn.Module) else []
+        for module in modules:
+            state = (*module.named_parameters(), *module.named_buffers())
+            operands += [Operand(name, tensor, tensor.requires_grad, held=True) for name, tensor in state]
+        outputs = OutputTensors()
+        function = ModuleFunction(
+            lambda tensors: outputs(op(*tensors[: len(inputs)])), Slots(modules, operands)
+        )
         method = check_second_gradients if second else check_gradients
         return method(function, operands, Settings(seed=self.seed, **settings))
 
-    def passes(self, op: Op, *inputs: Tensor, **settings: Any) -> GradientResult:
-        return self._ends("passed", "", op, *inputs, **settings)
+    def passes(self, op: Op, *inputs: Tensor, says: str = "", **settings: Any) -> GradientResult:
+        return self._ends("passed", says, op, *inputs, **settings)
 
     def fails(self, op: Op, *inputs: Tensor, says: str = "", **settings: Any) -> GradientResult:
         return self._ends("failed", says, op, *inputs, **settings)

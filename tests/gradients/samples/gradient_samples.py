@@ -1,9 +1,11 @@
 """Ops for verdicts.yaml. Where one takes a `factor`, its gradient is off by that much."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import checkpoint
 
 
 class Scaled(torch.autograd.Function):
@@ -48,3 +50,16 @@ def recorded(x, factor):
 
 def record_of_ones(size):
     return Record(box_of_ones(size).content)
+
+
+def cached(x, factor):
+    return x.sin(), SimpleNamespace(keys=Scaled.apply(x, factor))
+
+
+class Checkpointed(torch.nn.Linear):
+    def __init__(self, factor):
+        super().__init__(3, 2)
+        self.factor = factor
+
+    def forward(self, x):
+        return checkpoint(lambda x: Scaled.apply(self.weight, self.factor) @ x, x, use_reentrant=True)

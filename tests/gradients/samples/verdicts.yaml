@@ -95,3 +95,15 @@ tests:
     op: x * 0 + x.detach() + x.detach().sign()
     inputs:
       x: {shape: [3], fill: zeros}
+
+  - {<<: *right, name: "passed: a cache", op: "gradient_samples.cached(x, 1)"}
+  - <<: *right
+    name: "failed: inside a cache"
+    description: factor of 2; output[1].keys
+    op: gradient_samples.cached(x, 2)
+
+  - {<<: *right, name: "passed: a reentrant checkpoint", op: {gradient_samples.Checkpointed: [1]}}
+  - <<: *right
+    name: "failed: a weight inside a reentrant checkpoint"
+    description: "`weight` is off by a constant factor of 2"
+    op: {gradient_samples.Checkpointed: [2]}
