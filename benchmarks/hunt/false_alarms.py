@@ -135,7 +135,8 @@ def report(hunted: dict[str, Result], written: dict[str, Result], verbose: bool)
     if counts:
         few = sorted(name for name, count in counts.items() if count < 10)
         print(
-            f"Variations that counted in a pass, summed over families: median {statistics.median(counts.values()):g}"
+            "Variations that counted in a pass, summed over families: "
+            f"median {statistics.median(counts.values()):g}"
         )
         print(f"Passes with fewer than 10: {', '.join(few) or 'none'}")
 

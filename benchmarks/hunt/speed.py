@@ -75,7 +75,8 @@ def main() -> None:
     ours = verdicts["a right softmax"].data["hunt"]["tried"] / statistics.median(added["a right softmax"])
     theirs = search(RIGHT, False, HYPOTHESIS_SECONDS, seed=0)[1] / HYPOTHESIS_SECONDS
     print(
-        f"Variations a second on the right softmax: hunt {ours:.0f}, Hypothesis {theirs:.0f}, ratio {ours / theirs:.1f}"
+        "Variations a second on the right softmax: "
+        f"hunt {ours:.0f}, Hypothesis {theirs:.0f}, ratio {ours / theirs:.1f}"
     )
 
 

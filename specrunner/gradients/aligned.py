@@ -116,7 +116,7 @@ class AlignedProbes:
 
     def _best_secant(self, v: Vector) -> _Secant:
         """Halves the step until rounding alone outweighs the least error so far."""
-        tried = []
+        tried: list[tuple[float, int, _Secant]] = []
         for halvings in range(_HALVINGS):
             secant = self._secant(v, _LARGEST_STEP / 2**halvings)
             size = np.abs(secant.slope).sum() + 1e-300
@@ -145,8 +145,8 @@ class AlignedProbes:
     def _sum(self, outputs: tuple[Block, ...], u: Vector, gradient: Vector, secant: _Secant) -> _Sum:
         tolerance, weights, lengths = self.tolerance, np.abs(u), np.abs(secant.v)
         # Rounding is taken to go all one way, since outputs of equal size round alike.
-        allowed = weights @ secant.rounding
-        allowed += max(weights @ secant.curvature, 2 * float(np.linalg.norm(u * secant.curvature)))
+        allowed = float(weights @ secant.rounding)
+        allowed += max(float(weights @ secant.curvature), 2 * float(np.linalg.norm(u * secant.curvature)))
         # A gradient that cancels to nothing keeps the rounding of its terms.
         terms = np.maximum(np.abs(gradient), self._scales[outputs]) @ lengths
         allowed += max(tolerance.rtol, tolerance.rounding) * terms

@@ -177,6 +177,9 @@ class _GradientCheck:
     def _first_forward(self) -> Forward:
         function = self.function
         forward = function.call(function.leaves_at(function.x))
+        # Reentrant checkpointing gives its parameters gradients only if an input needs one too.
+        if not any(y.requires_grad for y in forward.outputs.values()) and function.track_constants():
+            forward = function.call(function.leaves_at(function.x))
         if rewritten := function.rewritten_by(forward):
             function.rewritten = rewritten
             function.adopt(forward)

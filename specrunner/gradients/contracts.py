@@ -15,7 +15,7 @@ from torch import Tensor
 
 from specrunner.core.tolerances import GRADIENT_RTOL
 from specrunner.gradients.coordinates import Block, Vector, owner, peak
-from specrunner.gradients.function import Layout, can_permute, copy_with, dense, strides_to_keep
+from specrunner.gradients.function import Layout, can_permute, copies_for, dense, strides_to_keep
 from specrunner.gradients.interface import (
     EntryTolerance,
     Function,
@@ -280,9 +280,9 @@ def check_undefined_gradients(
 ) -> GradientResult | None:
     """Torch's `check_undefined_grad`: fails a backward that does not treat None as zeros."""
     tensors = [o.tensor.detach().requires_grad_(o.differentiate) for o in operands]
-    leaves = [tensor for tensor in tensors if tensor.requires_grad]
-    copies = [copy_with(tensor, strides_to_keep(tensor)) for tensor in tensors]
     function = ModuleFunction.of(function)
+    copies = copies_for(function, tensors, list(map(strides_to_keep, tensors)))
+    leaves = [c if c.is_leaf else t for t, c in zip(tensors, copies, strict=True) if t.requires_grad]
     with function.slots.holding(copies):
         outputs = [dense(y) for y in function.bare(copies).values() if y.requires_grad]
         return _withhold_gradients(outputs, leaves, second=second)

@@ -11,7 +11,7 @@ from torch.autograd.gradcheck import GradcheckError
 
 from specrunner.gradients.check import check_gradients, check_second_gradients, torch_options
 from specrunner.gradients.contracts import check_undefined_gradients
-from specrunner.gradients.function import RandomState, dense
+from specrunner.gradients.function import RandomState, copies_for, dense
 from specrunner.gradients.interface import GradientResult, Operand, Settings
 from specrunner.gradients.modules import ModuleFunction, Slots
 from specrunner.gradients.outcomes import quoted_names
@@ -87,10 +87,8 @@ class PythonCall:
 
         def outputs() -> list[Tensor]:
             random_state.restore()
-            fresh = [
-                c.clone().requires_grad_(o.differentiate).clone()
-                for c, o in zip(copies, self.operands, strict=True)
-            ]
+            leaves = [c.requires_grad_(o.differentiate) for c, o in zip(copies, self.operands, strict=True)]
+            fresh = copies_for(self.function, leaves, [None] * len(leaves))
             return [dense(y.detach()).nan_to_num() for y in self.function(fresh).values()]
 
         before = outputs()

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from specrunner.gradients.budget import Budget
@@ -63,6 +63,7 @@ class FlatFunction:
         self.context: Callable[[], AbstractContextManager[object]] = nullcontext
         """What the function and its backward run inside."""
         self.outputs: list[Block] = []
+        self._tracked: list[int] = []
         self.rewritten: list[int] = []
         """The operands that are parameters to which the forward writes."""
         self._bind(operands)
@@ -140,7 +141,11 @@ class FlatFunction:
         tensors = list(self._constants)
         for position, variable in zip(self._positions, variables, strict=True):
             tensors[position] = variable
-        copies = list(map(copy_with, tensors, self._strides))
+        for position in self._tracked:
+            tensors[position] = tensors[position].detach().requires_grad_()
+        copies = copies_for(self.wrapped, tensors, self._strides)
+        if self.wrapped.slots.parameters:
+            variables = [copies[i] if copies[i].is_leaf else tensors[i] for i in self._positions]
         guard = UndoWrites([copies[i] for i in self.rewritten]) if undo_writes else nullcontext()
         self.random_state.restore()
         self.budget.start("forward")
@@ -148,6 +153,13 @@ class FlatFunction:
             outputs = self.wrapped.bare(copies)
         self.budget.stop("forward")
         return Forward(variables, copies, outputs)
+
+    def track_constants(self) -> bool:
+        """Lets operands that are not checked need gradients, if they were given so. Says whether any was."""
+        self._tracked = [
+            i for i, o in enumerate(self.operands) if o.tensor.requires_grad and not o.differentiate
+        ]
+        return bool(self._tracked)
 
     def rewritten_by(self, forward: Forward) -> list[int]:
         """Returns the operands that are parameters and that a call at `x` has changed."""
@@ -276,6 +288,22 @@ def strides_to_keep(tensor: Tensor) -> Strides | None:
             return None  # Entries that share memory could not be moved one at a time.
         extent += stride * (size - 1)
     return tensor.stride()
+
+
+def copies_for(
+    function: ModuleFunction, tensors: Sequence[Tensor], strides: Sequence[Strides | None]
+) -> list[Tensor]:
+    """Returns copies for a call. They stay in the graph, except that a parameter's is a new leaf.
+
+    A module refuses anything else in `self.weight /= 2`.
+    """
+    parameters = function.slots.parameters
+    return [
+        nn.Parameter(copy_with(tensor.detach(), kept), tensor.requires_grad)
+        if position in parameters and tensor.is_leaf
+        else copy_with(tensor, kept)
+        for position, (tensor, kept) in enumerate(zip(tensors, strides, strict=True))
+    ]
 
 
 def copy_with(tensor: Tensor, strides: Strides | None) -> Tensor:

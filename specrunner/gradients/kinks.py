@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from specrunner.gradients.coordinates import Vector, largest, peak
 from specrunner.gradients.entries import search_column
@@ -120,8 +120,10 @@ def smooth_piece(point: Linearization) -> Evaluate | None:
     return evaluate if peak(evaluate(point.x) - point.y) <= 1e-12 * peak(point.y) else None
 
 
-def _is_plain(value: object) -> bool:
-    return type(value) is Tensor and value.is_floating_point() and value.layout == torch.strided
+def _is_plain(value: Any) -> bool:
+    return (
+        type(value) in (Tensor, nn.Parameter) and value.is_floating_point() and value.layout == torch.strided
+    )
 
 
 _ROUNDS = 24

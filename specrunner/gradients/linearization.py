@@ -12,7 +12,7 @@ from torch import Tensor
 from specrunner.gradients.coordinates import Block, Vector, peak, restricted
 from specrunner.gradients.function import FlatFunction, Forward, copy_with, read, strides_for
 from specrunner.gradients.interface import EntryTolerance
-from specrunner.runtime.torch_internals import run_backward
+from specrunner.runtime.torch_internals import accumulate_gradients, run_backward
 
 Evaluate = Callable[[Vector], Vector]
 
@@ -37,6 +37,7 @@ class Linearization:
         self.unreached: set[Block] = set()
         """The variables for which the last backward gave no gradient at all."""
         self._reusable = True
+        self._is_complete = not function.wrapped.slots.parameters
         self._scales: dict[Block, dict[Block, float]] = {}
         self._rewrite = self._find_rewrite() if function.rewritten else None
 
@@ -122,20 +123,31 @@ class Linearization:
         return self._scales[output][variable]
 
     def _backward(self, u: Vector) -> Sequence[Tensor | None]:
-        function = self.function
         if self._reusable:
             with suppress(Exception):
                 gradients = self._differentiate(self._outputs, self._leaves, self._incoming(u))
-                if all(leaf.grad is None for leaf in self._leaves):
+                if all(leaf.grad is None for leaf in self._leaves) and not self._misses_some(gradients, u):
                     return gradients
             # Training never notices a backward that uses up what its forward saved, refuses `autograd.grad`
             # as reentrant checkpointing does, or runs a backward of its own. So do as training does.
             self._reusable = False
+        return self._backward_as_in_training(u)
+
+    def _misses_some(self, gradients: Sequence[Tensor | None], u: Vector) -> bool:
+        """Finds out, once, whether `autograd.grad` skips a node that has parameters hidden inside it."""
+        if self._is_complete or all(gradient is not None for gradient in gradients):
+            return False
+        self._is_complete = True
+        pairs = zip(gradients, self._backward_as_in_training(u), strict=True)
+        return any(skipped is None and found is not None for skipped, found in pairs)
+
+    def _backward_as_in_training(self, u: Vector) -> Sequence[Tensor | None]:
+        function = self.function
         forward = function.call(function.leaves_at(self.x))
         roots, seeds = _in_graph(function.chosen_outputs(forward.outputs), self._incoming(u))
         function.budget.start("backward")
         with function.context(), function.wrapped.slots.holding(forward.handed):
-            torch.autograd.backward(roots, seeds)
+            accumulate_gradients(roots, seeds)
         function.budget.stop("backward")
         return [leaf.grad for leaf in forward.variables]
 

@@ -33,6 +33,8 @@ class Slots:
                     id(tensor) in self._positions for tensor in tensors_in(value, "").values()
                 ):
                     self._contained.append((table, key, value))
+        self.parameters = {self._positions[id(t)] for _, _, t in self._alone if isinstance(t, nn.Parameter)}
+        """The operands that are parameters, by position."""
 
     def holding(self, tensors: list[Tensor]) -> AbstractContextManager[None]:
         """Puts these in the operands' places. One that a module then replaces is replaced in the list."""

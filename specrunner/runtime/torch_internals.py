@@ -59,6 +59,11 @@ def run_backward(
     )
 
 
+def accumulate_gradients(outputs: tuple[Tensor, ...], gradients: tuple[Tensor, ...]) -> None:
+    """`torch.autograd.backward`, likewise without the import."""
+    _engine_run_backward(outputs, gradients, False, False, (), allow_unreachable=True, accumulate_grad=True)
+
+
 def version_of(tensor: Tensor) -> int:
     """A count that goes up with each write to the tensor in place."""
     return tensor._version

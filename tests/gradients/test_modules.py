@@ -58,6 +58,9 @@ class Adjoint(torch.autograd.Function):
 
 RUNS_AGAIN = {
     "reentrant checkpoint": lambda m, x: checkpoint(m.body, x, use_reentrant=True),
+    "reentrant checkpoint of a constant": lambda m, x: (
+        x.sum() + checkpoint(m.body, x.new_ones(4).requires_grad_(), use_reentrant=True)
+    ),
     "checkpoint": lambda m, x: checkpoint(m.body, x, use_reentrant=False),
     "adjoint": lambda m, x: Adjoint.apply(m.body, x, *m.body.parameters()),
     "adjoint with a kept tuple": lambda m, x: Adjoint.apply(m.body, x, *m.listed),
@@ -90,7 +93,7 @@ def test_second_derivatives_through_a_checkpoint(check):
 
 def halve_once(module):
     if not hasattr(module, "is_ready"):
-        module.body.weight.div_(2)
+        module.body.weight /= 2
         module.is_ready = True
 
 
@@ -119,6 +122,17 @@ def test_a_weight_that_is_rescaled_in_place(check, kind, dtype):
     check.passes(right, x, says="changes `body.weight` in place")
     assert torch.equal(right.body.weight, before)
     check.fails(Around(call, Layer(1.02)).to(dtype), x, says="factor of 1.02")
+
+
+@pytest.mark.parametrize("kind", WRITES)
+def test_a_rescaled_weight_from_python(kind):
+    def call(module, x):
+        with torch.no_grad():
+            WRITES[kind](module)
+        return module.body(x)
+
+    with pytest.warns(UserWarning, match="in place"):
+        assert gradcheck(Around(call, Layer()), normal(5, 4).requires_grad_())
 
 
 def test_an_embedding_with_max_norm(check):

@@ -104,6 +104,10 @@ tests:
 
   - {<<: *right, name: "passed: a reentrant checkpoint", op: {gradient_samples.Checkpointed: [1]}}
   - <<: *right
+    name: "passed: a reentrant checkpoint, wrt its weight alone"
+    op: {gradient_samples.Checkpointed: [1]}
+    checks: [gradcheck: {wrt: weight}]
+  - <<: *right
     name: "failed: a weight inside a reentrant checkpoint"
     description: "`weight` is off by a constant factor of 2"
     op: {gradient_samples.Checkpointed: [2]}
