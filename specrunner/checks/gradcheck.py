@@ -99,4 +99,8 @@ def _stage_of(error: Exception) -> str | None:
     functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
     if Subject.invoke.__name__ in functions:
         return "forward"
-    return "backward" if {"grad", "backward", "differentiate"}.intersection(functions) else None
+    return (
+        "backward"
+        if {"grad", "differentiate", "accumulate_gradients", "backward"}.intersection(functions)
+        else None
+    )
