@@ -30,7 +30,7 @@ LARGEST = 1000
 LEFT_OUT = ("empty", "as_strided", "resize", "nextafter")
 
 
-def tests(folder: Path, seed: int, text: str = "") -> list[dict[str, Any]]:
+def op_tests(folder: Path, seed: int, text: str = "") -> list[dict[str, Any]]:
     """One test, without `hunt`, for each op that has a usable sample."""
     found = []
     for name, op in op_db.database().items():
@@ -147,7 +147,7 @@ def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        plain = tests(folder, arguments.seed, arguments.k)
+        plain = op_tests(folder, arguments.seed, arguments.k)
         if not plain:
             raise SystemExit("No op is selected.")
         hunted = run_tests([test | {"hunt": True} for test in plain], folder, arguments.seed)

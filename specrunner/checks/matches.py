@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from specrunner.core.mismatches import Part
+from specrunner.core.mismatches import GRADIENT, Part
 from specrunner.core.results import Verdict, skipped
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import least_precise
@@ -22,6 +22,7 @@ from specrunner.runtime.compiling import compiled_forward, fresh_compiler
 from specrunner.runtime.errors import BuildError, OpRaised
 from specrunner.runtime.indices import compare_indices_exactly
 from specrunner.runtime.inputs import is_present
+from specrunner.runtime.layers import find_first_layer
 from specrunner.runtime.nested import tensors_in
 from specrunner.runtime.references import (
     as_reference,
@@ -140,6 +141,13 @@ class _Sides:
             both_under_test="op" not in settings and not settings.get("numpy"),
             dtypes=(self.dtype, self.reference.setup.settings.autocast or self.dtype),
         )
+        if comparison.mismatches and "compile" not in settings:
+            is_backward = all(each.part.phrase == GRADIENT for each in comparison.mismatches)
+            # Rounding may have put the output outside the tolerance too.
+            is_backward |= bool(comparison.cause and comparison.cause.part.phrase == GRADIENT)
+            find_first_layer(
+                comparison, self.op, self.other, backward=is_backward, rename=settings.get("rename")
+            )
         notes = (
             () if settings.keys() & {"dtype", "autocast"} else _other_dtypes(actual.output, expected.output)
         )

@@ -67,6 +67,10 @@ def _on_training(name: str, modes: frozenset[str], **traits: Any) -> Manifest:
     return _built_in(name, modes, judges_training=True, **traits)
 
 
+def _property(name: str) -> Manifest:
+    return _built_in(name, tolerance=tolerances.CLOSE_TO_REFERENCE, allows_rounding=True)
+
+
 def _gradient_tolerance(settings: Settings, mode: str) -> ToleranceRule:
     return tolerances.GRADIENT if settings.get("method", "auto") == "auto" else tolerances.TORCH_GRADIENT
 
@@ -142,6 +146,13 @@ _MANIFESTS = (
         allows_rounding=True,
     ),
     _on_training("budget", ALL_MODES, alone=True, has_fixed_answer=True),
+    _property("invariant"),
+    _property("causal"),
+    _property("ignores_padding"),
+    _property("same_with_cache"),
+    _property("independent_samples"),
+    _property("reloads"),
+    _property("monotonic"),
     _built_in("opcheck", tolerance=tolerances.CLOSE),
     _on_training(
         "same_as_single",

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from specrunner.core.findings import Finding
 from specrunner.core.tolerances import Bounds
-from specrunner.core.wording import count_of
+from specrunner.core.wording import count_of, counted
 
 GRADIENT = "The gradient for {}"
 """The `Part.phrase` of a gradient."""
 _MISMATCHES_SHOWN = 8
+_LAYERS_SHOWN = 24
 
 
 class Part(NamedTuple):
@@ -283,15 +284,118 @@ class WithinRounding:
 
 
 @dataclass(frozen=True)
+class ClassesDiffer(Mismatch):
+    """The class with the highest score is another one."""
+
+    wrong: int
+    total: int
+    position: str
+    """Of the first sample that differs; empty if there is only one."""
+    classes: tuple[int, int]
+    """The actual one and the expected one."""
+    scores: tuple[float, float]
+    other_scores: tuple[float, float] | None = None
+    """Each side's scores for those two classes."""
+
+    def headline(self) -> str:
+        (actual, expected), (score, other_score) = self.classes, self.scores
+        where = f" at {self.position}" if self.position else ""
+        return (
+            f"{self.part} gives class {actual} (score {score:.4g}){where}, "
+            f"but {self.other} is class {expected} (score here {other_score:.4g})."
+        )
+
+    def details(self) -> Iterator[str]:
+        if scores := self.other_scores:
+            first, second = self.classes
+            yield (
+                f"In {self.other}, class {second} has the score {scores[1]:.4g}, and class {first} has "
+                f"{scores[0]:.4g}."
+            )
+        if self.total > 1:
+            yield f"The class differs for {self.wrong:,} of {self.total:,} samples."
+
+
+class Layer(NamedTuple):
+    """How far one submodule's results are apart on the two sides, as a share of their size."""
+
+    name: str
+    kind: str
+    """The name of its class."""
+    error: float
+    differs: bool
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Where two runs of a model part."""
+
+    direction: str
+    """`forward` or `backward`."""
+    layers: tuple[Layer, ...]
+    """In the order in which they ran."""
+    first: Layer | None
+    """The first whose result differs, though what it was given agrees."""
+    unpaired: int
+    dtype: str
+
+    def headline(self) -> str:
+        """A sentence for the verdict's headline, if any layer differs."""
+        if self.first:
+            what = "result" if self.direction == "forward" else "backward"
+            return f"The first layer whose {what} differs is `{self.first.name}` ({self.first.kind})."
+        if later := next((each for each in self.layers if each.differs), None):
+            return f"It first shows in `{later.name}`, whose input already differs."
+        return ""
+
+    def details(self) -> Iterator[str]:
+        """The layers around the first that differs, with their errors."""
+        differing = [index for index, each in enumerate(self.layers) if each is self.first]
+        differing += (index for index, each in enumerate(self.layers) if each.differs)
+        start = max(0, (differing or [0])[0] - _LAYERS_SHOWN // 2)
+        shown = self.layers[start : start + _LAYERS_SHOWN]
+        lines = [
+            f"  {each.error:9.1e}  {each.name} ({each.kind})" + "  <- the first" * (each is self.first)
+            for each in shown
+        ]
+        part = f", {len(shown)} of {len(self.layers)}" * (len(shown) < len(self.layers))
+        yield "\n".join(
+            [f"Each layer's relative error in the {self.direction}, in {self.dtype}{part}:", *lines]
+        )
+        if self.unpaired:
+            yield (
+                f"{counted(self.unpaired, 'layer')} could not be paired, by name or by shape, and may hide "
+                "the cause."
+            )
+
+    def to_json(self) -> dict[str, object]:
+        """The `layers` entry of a verdict's data."""
+        layers = [
+            {
+                "name": each.name,
+                "error": each.error if math.isfinite(each.error) else None,
+                "differs": each.differs,
+            }
+            for each in self.layers
+        ]
+        first = self.first.name if self.first else None
+        return {"direction": self.direction, "first": first, "layers": layers, "unpaired": self.unpaired}
+
+
+@dataclass(frozen=True)
 class Mismatches(Finding):
     """All that one comparison found. The first is told in full."""
 
     kind = "Mismatch"
     found: tuple[Mismatch, ...]
     cause: Cause | None = None
+    layers: Layers | None = None
+    place: str = ""
+    """A check's own first sentence, such as `Position 3 changes when position 5 does.`"""
 
     def headline(self) -> str:
-        return f"{self.found[0].headline()} {self.cause.headline() if self.cause else ''}".strip()
+        others = (each.headline() for each in (self.found[0], self.cause, self.layers) if each)
+        return " ".join(filter(None, (self.place, *others)))
 
     def details(self) -> Iterator[str]:
         first, *others = self.found
@@ -308,6 +412,7 @@ class Mismatches(Finding):
             yield f"And {len(others) - _MISMATCHES_SHOWN} more differ."
         if passing[0] < max(passing) < math.inf:
             yield f"All of them would pass with `atol: {_rounded_up(max(passing))}`."
+        yield from self.layers.details() if self.layers else ()
 
 
 def _brief(number: float) -> str:

@@ -13,8 +13,12 @@ EPSILON = {
     "float16": 2.0**-10,
     "complex32": 2.0**-10,
     "bfloat16": 2.0**-7,
+    "tf32": 2.0**-10,
 }
-"""The distance from 1 to the next number, as `torch.finfo` gives it."""
+"""The distance from 1 to the next number, as `torch.finfo` gives it.
+
+No tensor is tf32, but arithmetic may be.
+"""
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 _FLOAT8_EPSILON = 2.0**-3
 

@@ -60,8 +60,8 @@ def send_back(
     for variable in variables.values():
         variable.grad = None
     handed = [gradients[name] for name in outputs]
-    if subject.perturb_gradient:
-        handed = list(map(subject.perturb_gradient, handed))
+    if subject.perturb:
+        handed = list(map(subject.perturb, handed))
     # Not `autograd.grad`, which reentrant checkpointing refuses and which skips accumulation hooks.
     with op_code("backward"):
         _HandOver.apply(handed, *outputs.values()).backward()  # type: ignore[no-untyped-call]

@@ -16,6 +16,7 @@ from specrunner.core.mismatches import (
     Cause,
     Inconclusive,
     ItemsDiffer,
+    Layers,
     Mismatch,
     Mismatches,
     ObjectsDiffer,
@@ -25,9 +26,11 @@ from specrunner.core.mismatches import (
 )
 from specrunner.core.results import Status, Verdict, errored, passed, verdict_of
 from specrunner.core.tolerances import Bounds, could_be_rounding, least_precise
+from specrunner.runtime.error_maps import error_map
 from specrunner.runtime.nested import Record, children, frozen
 from specrunner.runtime.tensors import as_entries, entry_at, is_inexact, name_of, position, widened
 
+_MOST_MAPS = 3
 _SINGLETONS = (type, Enum, FunctionType, torch.dtype, torch.layout)
 
 
@@ -49,6 +52,9 @@ class Comparison:
     cause: Cause | None = None
     data: dict[str, Any] = field(default_factory=dict)
     """Both of these are set by `rounding.allow_for_rounding`."""
+    layers: Layers | None = None
+    place: str = ""
+    """Both as in `Mismatches`."""
     exact: set[Part] = field(default_factory=set)
     """Parts to which no tolerance applies."""
     resolution: float = 0.0
@@ -85,13 +91,28 @@ class Comparison:
         fields["notes"] = tuple(dict.fromkeys((*self.notes, *notes)))
         fields["data"] = self.data | fields.get("data", {})
         if self.mismatches:
-            verdict = verdict_of(Mismatches(tuple(self.mismatches), self.cause), *advice, **fields)
+            fields["data"] |= self._pictures()
+            finding = Mismatches(tuple(self.mismatches), self.cause, self.layers, self.place)
+            verdict = verdict_of(finding, *advice, **fields)
             is_undecided = self.cause and self.cause.is_error
             return replace(verdict, status=Status.ERROR, kind=Inconclusive.kind) if is_undecided else verdict
         if not self.compared:
             headline = "Nothing was compared: there is no number on either side."
             return errored(headline, kind="NothingCompared", notes=fields["notes"])
         return passed(**fields)
+
+    def _pictures(self) -> dict[str, Any]:
+        """What the HTML report draws."""
+        maps = []
+        for each in self.mismatches[:_MOST_MAPS]:
+            if isinstance(each, ValuesDiffer) and each.total > 1 and each.part in self.pairs:
+                actual, expected = self.pairs[each.part]
+                excess = _distances(actual, expected, each.bounds, self.nan_equals_nan)[1]
+                maps.append(
+                    error_map(each.part.prefix + each.part.name, actual, expected, excess, self.other)
+                )
+        pictures = {"error_maps": maps, "layers": self.layers.to_json() if self.layers else None}
+        return {key: value for key, value in pictures.items() if value}
 
     def _add_items(self, part: Part, actual: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
         if missing := [name for name in expected if name not in actual]:

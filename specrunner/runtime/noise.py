@@ -102,6 +102,11 @@ class NoiseSampler:
         for part in self._gradients:
             self.noise[part].least = found[part].typical().clamp_min(self.noise[part].least)
 
+    def allow_for(self, other: dict[Part, Noise]) -> None:
+        """Adds the noise of the other side, which may start from other inputs."""
+        for part, noise in self.noise.items():
+            noise.least = other[part].typical().clamp_min(noise.least)
+
     def allow_for_intermediates(self, own: Rerun) -> None:
         """Fills in `Noise.inner` from a side's float64 run."""
         for seed in range(4):

@@ -63,7 +63,7 @@ class Rerun:
     def __init__(self, computation: Computation, *, wide: bool) -> None:
         self.is_wide = wide
         self._run = computation.run
-        self._subject = subject = computation.subject.rebuilt(wide=wide)
+        self.subject = subject = computation.subject.rebuilt(wide=wide)
         computation.prepare(subject)
         self._unrounded = {name: tensor.detach().clone() for name, tensor in self._state().items()}
         self._start = self._unrounded | computation.start
@@ -82,7 +82,7 @@ class Rerun:
     @property
     def has_structured_inputs(self) -> bool:
         """Whether an input may have a property that rounding spoils, such as rows that add up to 1."""
-        tensors = self._subject.arguments.tensors().items()
+        tensors = self.subject.arguments.tensors().items()
         return any(is_inexact(tensor.dtype) and name not in self._is_random for name, tensor in tensors)
 
     def attempt(
@@ -106,7 +106,7 @@ class Rerun:
 
     @torch.no_grad()
     def _reset(self, perturb: Perturbation | None = None, unrounded: bool = False) -> None:
-        subject = self._subject
+        subject = self.subject
         arguments = subject.arguments.tensors() if unrounded else ()
         for name, tensor in self._state().items():
             if name in self._start and not tensor.is_nested:
@@ -114,13 +114,11 @@ class Rerun:
                 if perturb and _can_perturb(tensor):
                     stored = tensor if tensor.layout is torch.strided else tensor.values()
                     stored.copy_(perturb(stored, name in self._is_random))
-        subject.perturb_gradient = (
-            (lambda each: perturb(each, False) if is_dense(each) else each) if perturb else None
-        )
+        subject.perturb = (lambda each: perturb(each, False) if is_dense(each) else each) if perturb else None
 
     def _results(self, context: AbstractContextManager[Any] | None = None) -> Results:
         with context or nullcontext(), self._widen or nullcontext():
-            self.values = self._run(self._subject)
+            self.values = self._run(self.subject)
         return {
             part._replace(name=name): widened(entries)
             for part, value in self.values.items()
@@ -129,7 +127,7 @@ class Rerun:
         }
 
     def _state(self) -> dict[str, Tensor]:
-        return self._subject.tensors() | self._subject.buffers()
+        return self.subject.tensors() | self.subject.buffers()
 
 
 def _can_perturb(tensor: Tensor) -> bool:

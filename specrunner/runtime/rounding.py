@@ -31,6 +31,7 @@ from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.noise import Noise, NoiseSampler, breaking_ties
 from specrunner.runtime.reruns import Computation, Rerun, Results, fits
 from specrunner.runtime.tensors import is_inexact, name_of, widened
+from specrunner.runtime.tf32 import uses_tf32
 
 _THOROUGH_SAMPLES = 8
 _FLOAT64 = tolerances.CLOSE.bounds("float64", UNWRITTEN)
@@ -100,6 +101,8 @@ class _Sides:
         self.pairs = {part: comparison.pairs[part] for part in parts if comparison.pairs[part][0].numel()}
         setup = op.subject.setup
         self.dtype = least_precise(setup.dtype, setup.settings.autocast or setup.dtype, *dtypes)
+        if self.dtype == "float32" and any(uses_tf32(each) for each in (op, reference) if each):
+            self.dtype = "tf32"
         inputs = [name_of(tensor.dtype) for tensor in op.subject.arguments.tensors().values()]
         self.is_float64 = epsilon(least_precise(self.dtype, *inputs)) <= epsilon("float64")
         self.wide: tuple[Rerun | None, Rerun | None] = None, None
@@ -226,6 +229,8 @@ class _AccuracyTest:
         if not isinstance(outcome, WithinRounding):
             if self.is_confirmed:
                 sampler.allow_for_saved_tensors()
+            if self.judges_both and (ours := sides.wide[0]) and ours is not self.rerun:
+                sampler.allow_for(NoiseSampler(ours, sides.pairs, self.dtype).take(3))
             outcome = self._judged(sampler.take(_THOROUGH_SAMPLES), allow_jumps=True)
         if isinstance(outcome, Inaccurate) and outcome.place and (own := sides.wide[bool(outcome.side)]):
             sampler.allow_for_intermediates(own)

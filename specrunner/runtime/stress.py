@@ -16,7 +16,6 @@ from specrunner.core.results import verdict_of
 from specrunner.core.values import Value
 from specrunner.runtime.backward import Observation, random_backward, send_back
 from specrunner.runtime.errors import BuildError, OpRaised, Stopped
-from specrunner.runtime.inputs import Arguments, Values
 from specrunner.runtime.layouts import GUARDED, embedded, guard_band, stray_write
 from specrunner.runtime.references import in_layout
 from specrunner.runtime.subject import Subject
@@ -108,12 +107,14 @@ class Stress:
         _check_guard_bands("forward", inputs, allocations)
         if self.two_forwards:
             with subject.restoring_state():
-                subject.forward(_other_draw(subject, {}), salt=" second")
+                subject.forward(subject.next_draw().copies(), salt=" second")
         return record(subject, output, send=send)
 
     @staticmethod
     def _call_earlier(subject: Subject, values: Mapping[str, Value]) -> None:
-        arguments = _other_draw(subject, values)
+        if unknown := values.keys() - subject.arguments.named.keys():
+            raise BuildError(f"`after` names `{min(unknown)}`, which is not among the test's values.")
+        arguments = subject.next_draw(values).copies()
         with subject.restoring_state(), contextlib.suppress(OpRaised):
             random_backward(subject, subject.forward(arguments, salt=" earlier"))
 
@@ -140,20 +141,6 @@ def _bytes(tensor: Tensor) -> Tensor:
     entries = as_entries(tensor)
     assert entries is not None
     return entries.clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8)
-
-
-def _other_draw(subject: Subject, values: Mapping[str, Value]) -> Arguments:
-    """The arguments of the next draw, with some described anew."""
-    setup = subject.setup
-    if unknown := values.keys() - subject.arguments.named.keys():
-        raise BuildError(f"`after` names `{min(unknown)}`, which is not among the test's values.")
-    groups: dict[str, Any] = {
-        group: {name: values.get(name, value) for name, value in getattr(setup, group).items()}
-        for group in ("inputs", "options", "given")
-    }
-    other = dataclasses.replace(setup, **groups)
-    wide = subject.values.maker.wide
-    return Arguments.drawn(Values(other, subject.device, subject.draw + 1, wide=wide)).copies()
 
 
 def _check_guard_bands(stage: str, inputs: Mapping[str, Tensor], allocations: _Allocations) -> None:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from specrunner.core.setups import Setup
-from specrunner.core.values import Formula
+from specrunner.core.values import Formula, Value
 from specrunner.runtime.errors import BuildError, op_code
 from specrunner.runtime.inputs import Arguments, Values
 from specrunner.runtime.names import resolve, used_by
@@ -47,8 +47,10 @@ class Subject:
         self.arguments = Arguments.drawn(self.values)
         seed_globals(setup.seed if op_seed is None else op_seed, device)
         self.model = build_op(setup.op, self.values if draw == 0 else Values(setup, device, 0, wide=wide))
-        self.perturb_gradient: Callable[[Tensor], Tensor] | None = None
-        """Changes each incoming gradient, to measure what rounding it does."""
+        self.perturb: Callable[[Tensor], Tensor] | None = None
+        """Changes each tensor that a check makes, such as an incoming gradient, to measure what rounding it
+        does.
+        """
         self.aliases: Mapping[str, str] = {}
         """Other names for its parameters and buffers: for a reference, those of the op."""
         self.output: Any = None
@@ -72,6 +74,17 @@ class Subject:
             if not old.training:
                 new.eval()
         return subject
+
+    def next_draw(self, described: Mapping[str, Value] | None = None) -> Arguments:
+        """The arguments of the next draw, with some of them described anew."""
+        groups: dict[str, Any] = {
+            group: {
+                name: (described or {}).get(name, value) for name, value in getattr(self.setup, group).items()
+            }
+            for group in ("inputs", "options", "given")
+        }
+        setup = dataclasses.replace(self.setup, **groups)
+        return Arguments.drawn(Values(setup, self.device, self.draw + 1, wide=self.values.maker.wide))
 
     def modules(self) -> dict[str, nn.Module]:
         """The op and any modules among its arguments, by the prefix of their parameters' names."""

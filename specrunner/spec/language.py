@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Manifest, plugins
 from specrunner.core.setups import Weights
-from specrunner.core.values import Stored
+from specrunner.core.values import Formula, Stored
 from specrunner.spec import expressions, rules, scalar_readers, values, words
 from specrunner.spec.expressions import boolean_in, text_of
 from specrunner.spec.nodes import AlreadyReported, Entries, Node, Problem, Scalar
@@ -89,6 +89,15 @@ def read_hunt(node: Node, scope: Scope, rule: Rule) -> dict[str, Any] | None:
     if (enabled := boolean_in(node)) is None:
         raise rule.mismatch(node, "`true`, `false` or a mapping, such as `{vary: [sizes, values]}`")
     return {} if enabled else None
+
+
+def read_input_change(node: Node, scope: Scope, rule: Rule) -> Formula | dict[str, Any] | str:
+    """Reads an entry of `change` under `invariant`: a formula, `mirror`, or a mapping of named changes."""
+    if isinstance(node, Entries):
+        return read_object(node, scope, rule)
+    if isinstance(node, Scalar) and node.text.lower() == "mirror" and not scope.is_named_value(node.text):
+        return "mirror"
+    return values.read_formula(node, scope, rule)
 
 
 def read_mode(node: Node, scope: Scope, rule: Rule) -> str:
@@ -301,6 +310,7 @@ _READERS: dict[str, Reader] = {
     "fill": values.read_fill,
     "formula": values.read_formula,
     "hunt": read_hunt,
+    "inputChange": read_input_change,
     "inputs": values.read_named_values,
     "knownFailure": read_mark,
     "mark": read_mark,

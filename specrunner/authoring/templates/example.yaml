@@ -7,6 +7,7 @@ tests:
       input: {shape: [3, 4]}  # a tensor of random numbers, the same on every run
     options:  # passed by name
       dim: 1
+    hunt: true  # also try other sizes, values and memory layouts
     checks:
       - gradcheck  # the backward agrees with finite differences
       - expect:
