@@ -161,6 +161,7 @@ _MANIFESTS = (
         compares_samples=True,
         allows_rounding=lambda settings, mode: mode == "pool",
     ),
+    _on_training("trains_like", frozenset({"train"}), tolerance=tolerances.CLOSE_IN_TRAINING),
     _on_training("ranks_agree", RANK_PROCESS_MODES, tolerance=tolerances.BETWEEN_RANKS),
     _on_training("checkpoint", TRAINING_MODES, tolerance=tolerances.CLOSE_IN_TRAINING),
     _on_training("placement", MULTI_RANK_MODES),

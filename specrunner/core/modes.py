@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -88,3 +90,18 @@ class Parallel:
     """`None` is 1 - 1/ranks."""
     block_lr: float = 1.0
     nesterov: bool = False
+    plan: Mapping[str, str] | None = None
+    wrap: Name | Call | None = None
+    mesh: Mapping[str, int] | None = None
+
+    def conflicts(self) -> Iterator[tuple[tuple[str, ...], str]]:
+        """A message for each key that is missing or contradicts another, after the path of its key."""
+        if self.mode == "tensor_parallel" and bool(self.plan) == bool(self.wrap):
+            yield (
+                ("mode",),
+                "`mode: tensor_parallel` needs either `plan` or `wrap`, to say how it is sharded.",
+            )
+        if self.mode == "custom" and not self.wrap:
+            yield ("mode",), "`mode: custom` needs `wrap`, a function of `(module, mesh)`."
+        if self.mesh and (size := math.prod(self.mesh.values())) != self.world_size:
+            yield ("mesh",), f"The `mesh` has {size} ranks, but `world_size` is {self.world_size}."

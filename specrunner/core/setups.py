@@ -41,11 +41,12 @@ class Train:
     """The `train` key."""
 
     loss: Formula | None = None
-    optimizer: Name | Call | None = None
-    scheduler: Name | Call | None = None
+    optimizer: Name | Call | Formula | None = None
+    scheduler: Name | Call | Formula | None = None
     steps: int = 3
     accumulate: int = 1
     clip_grad_norm: float | None = None
+    step: Formula | None = None
 
 
 def mode_of(parallel: Parallel | None, train: Train | None) -> str:

@@ -69,7 +69,16 @@ def ineffective_settings(
             place_of(test, "settings", "autocast"),
             f"`autocast` has no effect on {setup.dtype}, which it never casts. Set `dtype: float32`.",
         )
+    if setup.train and setup.train.step:
+        for key in ("loss", "accumulate", "clip_grad_norm"):
+            if getattr(setup.train, key) != getattr(Train(), key):
+                message = (
+                    f"`{key}` has no effect beside `step`, which does the whole step. Do that in your step."
+                )
+                yield Problem(place_of(test, "train", key), message)
     if setup.parallel:
+        for path, message in setup.parallel.conflicts():
+            yield Problem(place_of(test, "parallel", *path), message)
         for path, message in _ineffective_parallel_keys(setup.parallel, (setup.train or Train()).steps):
             yield Problem(place_of(test, "parallel", *path), message)
 
@@ -246,9 +255,9 @@ class Usage:
         is_passed = setup.call is None and not isinstance(setup.op, Formula)
         if is_passed and not setup.given and not test.defaults.values:
             return
-        loss = setup.train.loss if setup.train else None
+        train = [getattr(setup.train, name) for name in Train.__slots__] if setup.train else []
         settings = [each.check.settings for each in checks]
-        names = _names_in([*(getattr(setup, name) for name in Setup.__slots__), loss, *settings])
+        names = _names_in([*(getattr(setup, name) for name in Setup.__slots__), *train, *settings])
         for group in GROUPS:
             for name in getattr(setup, group):
                 is_used = name in names or (is_passed and group != "given")

@@ -7,6 +7,7 @@ for the keys under it. So a new key needs an entry in the schema and a field, an
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 import sys
 from collections import Counter
@@ -170,7 +171,9 @@ def _one_for_each_world_size(parallel: Parallel | None) -> tuple[Parallel, ...]:
         return ()
     sizes: Any = parallel.world_size
     if not isinstance(sizes, tuple):
-        return (parallel,)
+        # An int is the field's default, so the author wrote no `world_size`.
+        from_mesh = math.prod(parallel.mesh.values()) if parallel.mesh else sizes
+        return (dataclasses.replace(parallel, world_size=from_mesh),)
     return tuple(dataclasses.replace(parallel, world_size=size) for size in sizes)
 
 

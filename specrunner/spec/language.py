@@ -307,6 +307,8 @@ _READERS: dict[str, Reader] = {
     "environment": read_environment,
     "expected": values.read_expected,
     "factory": values.read_factory,
+    "factoryOrFormula": values.read_factory_or_formula,
+    "functionOrFormula": values.read_function_or_formula,
     "fill": values.read_fill,
     "formula": values.read_formula,
     "hunt": read_hunt,

@@ -167,6 +167,24 @@ def read_factory(node: Node, scope: Scope, rule: Rule) -> Name | Call:
     return read_dotted_name(node, scope, rule)
 
 
+def read_function_or_formula(node: Node, scope: Scope, rule: Rule) -> Name | Formula:
+    """Reads a dotted name. Any other text is a formula, as is a name that starts with `model`."""
+    text = node.text.strip() if isinstance(node, Scalar) else ""
+    if DOTTED.fullmatch(text) and text.partition(".")[0] != "model":
+        return read_dotted_name(node, scope, rule)
+    formula = read_formula(node, scope, rule)
+    if formula.names.isdisjoint(("model", "optimizer", "scheduler", "path")):
+        raise rule.mismatch(node, "a dotted name, or a formula that uses `model` or `optimizer`")
+    return formula
+
+
+def read_factory_or_formula(node: Node, scope: Scope, rule: Rule) -> Name | Call | Formula:
+    """Reads `optimizer` or `scheduler`."""
+    if isinstance(node, Scalar) and re.search(r"\b(model|optimizer)\b", node.text):
+        return read_function_or_formula(node, scope, rule)
+    return read_factory(node, scope, rule)
+
+
 def _call(entries: Entries, scope: Scope, rule: Rule) -> Call:
     if len(entries.keys) != 1:
         raise Problem(
