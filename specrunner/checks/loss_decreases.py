@@ -25,9 +25,8 @@ class Recorder(RankRecorder):
         batch = training.batch(1)
         losses = []
         for number in range(1, rank.steps + 1):
-            found: list[float] = []
-            training.step(number, rank.begin_step(training, number, batch), found.append)
-            losses.append(found[0])
+            training.step(number, rank.begin_step(training, number, batch))
+            losses.append(training.step_loss)
         rank.meet("after the last step")
         # The first step's random numbers again, so that a lucky dropout mask cannot pass for learning.
         rank.seed(training, 1)

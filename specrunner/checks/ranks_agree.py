@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from specrunner.core.findings import NotFinite
 from specrunner.core.results import Verdict, passed, verdict_of
 from specrunner.runtime.comparison import Comparison
-from specrunner.runtime.tensors import not_finite
 from specrunner.runtime.trial import Trial
+from specrunner.training.comparison import Diverged
 from specrunner.training.evaluation import BaseEvaluator
 from specrunner.training.modes import mode_named
 from specrunner.training.rank import RankRecorder, on_rank, placed
@@ -40,7 +39,7 @@ class Evaluator(BaseEvaluator):
 
     def see(self, ranks: Sequence[Step]) -> None:
         if self._verdict is None and ranks[0].synchronised:
-            self._verdict = self._divergence(ranks[0]) or self._disagreement(ranks)
+            self._verdict = _divergence(ranks) or self._disagreement(ranks)
 
     def verdict(self, reports: Sequence[Any]) -> Verdict:
         mode = mode_named(self.trial.setup.mode)
@@ -50,14 +49,6 @@ class Evaluator(BaseEvaluator):
             "Each shard lives on one rank, so only what is not sharded could differ.": mode.sharded,
         }
         return self._verdict or passed(notes=tuple(note for note, applies in notes.items() if applies))
-
-    def _divergence(self, step: Step) -> Verdict | None:
-        for name, parameter in step.state["parameters"].items():
-            if bool(parameter.isnan().any()):
-                finding = NotFinite(f"The parameter `{name}`", str(not_finite(name, parameter)))
-                verdict = verdict_of(finding, "NaN agrees with nothing.")
-                return placed(verdict, on_rank(self.trial, 0, step.number))
-        return None
 
     def _disagreement(self, ranks: Sequence[Step]) -> Verdict | None:
         for kind in _kinds(self.trial):
@@ -70,6 +61,16 @@ class Evaluator(BaseEvaluator):
                 if found.mismatches:
                     return placed(found.verdict(_STATE_FROM_A_SLICE), on_rank(self.trial, rank, step.number))
         return None
+
+
+def _divergence(ranks: Sequence[Step]) -> Verdict | None:
+    """NaN agrees with nothing. If only some ranks have it, that is a disagreement like any other."""
+    for name in ranks[0].state["parameters"]:
+        copies = [step.state["parameters"].get(name) for step in ranks]
+        if all(each is not None and bool(each.isnan().any()) for each in copies):
+            verdict = verdict_of(Diverged(f"The parameter `{name}`", "on all ranks"))
+            return placed(verdict, f"In step {ranks[0].number}")
+    return None
 
 
 def _kinds(trial: Trial) -> list[Kind]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from specrunner.core.values import Call, Name
@@ -46,6 +46,15 @@ _DEFINITIONS = (
         "processes",
         f"block momentum {_SIZE}: each process trains alone between averages",
     ),
+    ModeDefinition(
+        "tensor_parallel",
+        "tensor_parallel:TensorParallel",
+        "processes",
+        f"tensor parallelism {_SIZE}: a process for each shard of the module",
+    ),
+    ModeDefinition(
+        "custom", "custom:Custom", "processes", f"your own `wrap` {_SIZE}: a process for each rank"
+    ),
 )
 MODES = {mode.name: mode for mode in _DEFINITIONS}
 
@@ -54,6 +63,9 @@ TRAINING_MODES = frozenset(name for name, mode in MODES.items() if mode.training
 MULTI_RANK_MODES = frozenset(name for name, mode in MODES.items() if mode.ranks != "none")
 RANK_PROCESS_MODES = frozenset(name for name, mode in MODES.items() if mode.ranks == "processes")
 ONE_PROCESS_MODES = frozenset({"single", "train"})
+
+DATA_AXIS = "data"
+"""The axis of a mesh along which the batch is split."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +106,29 @@ class Parallel:
     wrap: Name | Call | None = None
     mesh: Mapping[str, int] | None = None
 
+    @property
+    def axes(self) -> Mapping[str, int]:
+        """The sizes of the mesh's axes. Ranks count up along the last one first."""
+        return self.mesh or {"tensor" if self.mode == "tensor_parallel" else DATA_AXIS: self.world_size}
+
+    @property
+    def plan_axes(self) -> list[str]:
+        """The axes along which the batch is not split."""
+        return [axis for axis in self.axes if axis != DATA_AXIS]
+
+    def resized(self, world_size: int) -> Parallel | None:
+        """The same on other ranks, where only the `data` axis or the only axis changes.
+
+        `None` if none can.
+        """
+        axis = DATA_AXIS if len(self.axes) > 1 else next(iter(self.axes))
+        others = self.world_size // self.axes.get(axis, 1)
+        if axis not in self.axes or world_size % others:
+            return None
+        return replace(
+            self, world_size=world_size, mesh={**self.axes, axis: world_size // others}, fault=None
+        )
+
     def conflicts(self) -> Iterator[tuple[tuple[str, ...], str]]:
         """A message for each key that is missing or contradicts another, after the path of its key."""
         if self.mode == "tensor_parallel" and bool(self.plan) == bool(self.wrap):
@@ -103,5 +138,7 @@ class Parallel:
             )
         if self.mode == "custom" and not self.wrap:
             yield ("mode",), "`mode: custom` needs `wrap`, a function of `(module, mesh)`."
+        if self.plan and len(self.plan_axes) != 1:
+            yield ("mesh",), "A `plan` shards along one axis besides `data`, as in `{data: 2, tensor: 2}`."
         if self.mesh and (size := math.prod(self.mesh.values())) != self.world_size:
             yield ("mesh",), f"The `mesh` has {size} ranks, but `world_size` is {self.world_size}."

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from specrunner.core.cases import Case
 from specrunner.core.results import Status, Verdict, on_draw
 
 BARRIER_TIMEOUT = "BarrierTimeout"
@@ -26,6 +29,19 @@ def ranks_named(ranks: Sequence[int]) -> str:
         return f"ranks {', '.join(map(str, ranks))}"
     *others, last = (f"rank {rank}" for rank in ranks)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def resumed_world_size(case: Case) -> int | None:
+    """For a `checkpoint` that asks for it, the size of a second group that resumes from the first's files."""
+    return case.check.settings.get("world_size") if case.check.name == "checkpoint" else None
+
+
+def checkpoint_folder(cases: Iterable[Case]) -> AbstractContextManager[str]:
+    """A temporary folder if one of the cases writes a checkpoint to files, and else an empty name."""
+    settings = (case.check.settings for case in cases if case.check.name == "checkpoint")
+    if any(each.keys() & {"save", "world_size"} for each in settings):
+        return tempfile.TemporaryDirectory(prefix="specrunner-checkpoint-", ignore_cleanup_errors=True)
+    return nullcontext("")
 
 
 class Draws:

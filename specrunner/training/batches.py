@@ -26,6 +26,8 @@ class Slice:
     size: int
     weight: float
     """The factor on its loss that makes the ranks' mean, summed over a step, the whole batch's mean."""
+    even_weight: float
+    """The same if all ranks' slices had one size: the micro-batch's share of the batch."""
     _ready: list[Arguments] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -53,7 +55,8 @@ class Batch:
     def slices(self, context: RankContext, micro_batches: int) -> list[Slice]:
         """This rank's slice of each micro-batch."""
         if not self.size:
-            return [Slice(self._cut(0, 0), self.axes, 1, 1 / micro_batches) for _ in range(micro_batches)]
+            share = 1 / micro_batches
+            return [Slice(self._cut(0, 0), self.axes, 1, share, share) for _ in range(micro_batches)]
         if micro_batches > self.size:
             raise BuildError(
                 f"`accumulate: {micro_batches}` cuts a batch of {self.size} into empty micro-batches.",
@@ -61,9 +64,10 @@ class Batch:
             )
         slices = []
         for micro in range(micro_batches):
-            start, end = _part(*_part(0, self.size, micro, micro_batches), context.rank, context.world_size)
-            weight = (end - start) * context.world_size / self.size
-            slices.append(Slice(self._cut(start, end), self.axes, end - start, weight))
+            first, last = _part(0, self.size, micro, micro_batches)
+            start, end = _part(first, last, context.rank, context.world_size)
+            weights = (end - start) * context.world_size / self.size, (last - first) / self.size
+            slices.append(Slice(self._cut(start, end), self.axes, end - start, *weights))
         return slices
 
     def hints(self, parts: int) -> Iterator[str]:

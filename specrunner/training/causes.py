@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import torch
+
+from specrunner.core.modes import DATA_AXIS, Parallel
 from specrunner.core.setups import Setup
-from specrunner.core.wording import listed
+from specrunner.core.wording import joined_with, listed
+from specrunner.runtime.tensors import widened
+from specrunner.training.comparison import common_factor, distance, largest
+from specrunner.training.lockstep import Evidence
 
 
 @dataclass(slots=True)
@@ -18,15 +24,14 @@ class Clues:
     """Plain attributes that some rank starts with other values in."""
     unshared_buffers: list[str] = field(default_factory=list)
     batch_norms: Sequence[str] = ()
-    gradient_factor: float | None = None
-    loss_factor: float | None = None
-    diverged: bool = False
+    untied: Mapping[str, str] = field(default_factory=dict)
+    """Parameters that the ranks have twice, and the single run once."""
     single_numbers: Sequence[str] = ()
     """Outputs with no axis, which cannot be one for each sample."""
 
 
-def cause(setup: Setup, first: str, step: int, clues: Clues) -> tuple[str, ...]:
-    """A sentence for the headline, then details. `first` is the kind of value that differed first."""
+def cause(setup: Setup, evidence: Evidence, clues: Clues) -> tuple[str, ...]:
+    """A sentence for the headline, then details."""
     assert setup.parallel is not None
     parallel = setup.parallel
     if clues.unshared:
@@ -36,15 +41,12 @@ def cause(setup: Setup, first: str, step: int, clues: Clues) -> tuple[str, ...]:
         )
     if clues.unshared_buffers and not parallel.broadcast_buffers:
         return ("It is never broadcast, because of `broadcast_buffers: false`.",)
-    if step == 0:
+    if evidence.step == 0:
         return ("The op starts from other values than it does in one process.",)
-    if clues.diverged:
-        return (
-            "Training diverges in one process too: lower the learning rate, or look for a NaN in the op.",
-        )
-    if clues.gradient_factor:
-        return _factor(parallel.world_size, clues.gradient_factor, clues.loss_factor)
-    if clues.batch_norms and parallel.world_size > 1 and not parallel.sync_batchnorm and setup.mode != "bmuf":
+    first, ranks = evidence.first, parallel.axes.get(DATA_AXIS, 1)
+    if found := _from_gradients(parallel, evidence, clues):
+        return found
+    if clues.batch_norms and ranks > 1 and not parallel.sync_batchnorm and setup.mode != "bmuf":
         remedy = "use `mode: ddp` with" if setup.mode == "data_parallel" else "set"
         return (
             f"Batch norm sees only its own slice: {remedy} `sync_batchnorm: true`.",
@@ -54,11 +56,15 @@ def cause(setup: Setup, first: str, step: int, clues: Clues) -> tuple[str, ...]:
         return (
             f"{listed(clues.single_numbers)} is one number: write a `loss`, as the default needs samples.",
         )
-    ranks = parallel.world_size
-    if clues.loss_factor and ranks > 1 and math.isclose(clues.loss_factor * ranks, 1, rel_tol=0.2):
+    if evidence.loss_factor and ranks > 1 and math.isclose(evidence.loss_factor * ranks, 1, rel_tol=0.2):
         # Uneven slices, or a penalty beside the sum, keep the factor from being exact.
-        return (f"That is a factor of about {ranks}, the world size: make the loss a mean over the samples.",)
-    return ("", _usual_causes(setup, first))
+        return (
+            (
+                f"That is a factor of about {ranks}, {_axis_of_size(parallel, ranks)[1]}: "
+                "make the loss a mean over the samples."
+            ),
+        )
+    return ("", _usual_causes(setup, first.kind))
 
 
 def random_op(setup: Setup) -> str:
@@ -74,12 +80,89 @@ def random_op(setup: Setup) -> str:
     )
 
 
-def _factor(world_size: int, factor: float, loss_factor: float | None) -> tuple[str, ...]:
+def gradient_factor(evidence: Evidence, only: str = "") -> float | None:
+    """The one number by which all gradients are off, or that of the parameter `only`."""
+    gradients = evidence.ranks.get(evidence.first.ranks[0], {})
+    names = [name for name in gradients if name in evidence.expected and only in ("", name)]
+    return common_factor((gradients[name], evidence.expected[name]) for name in names)
+
+
+def _from_gradients(parallel: Parallel, evidence: Evidence, clues: Clues) -> tuple[str, ...]:
+    first = evidence.first
+    for name, tied in clues.untied.items():
+        if first.name in (name, tied):
+            return (
+                (
+                    f"`{name}` is tied to `{tied}` in the op, but not on the ranks: "
+                    "tie them again after sharding."
+                ),
+            )
+    if first.kind == "gradient" and (unreduced := _unreduced(parallel, evidence)):
+        return unreduced
+    if factor := gradient_factor(evidence):
+        return _factor(parallel, factor, evidence.loss_factor)
+    if first.kind == "gradient" and (factor := gradient_factor(evidence, first.name)):
+        size, axis = _axis_of_size(parallel, factor)
+        too = "too small" if factor < 1 else "too large"
+        if axis:
+            return (f"It is {too} by a factor of {size}, {axis}: look at how its reduction divides.",)
+    return ()
+
+
+def _unreduced(parallel: Parallel, evidence: Evidence) -> tuple[str, ...]:
+    """If the ranks' gradients differ, but their sum or mean along an axis of the mesh is right."""
+    name, ranks = evidence.first.name, evidence.ranks
+    if (expected := evidence.expected.get(name)) is None or len(ranks) != parallel.world_size:
+        return ()
+    terms = [widened(each.get(name, torch.zeros_like(expected)).cpu().to_dense()) for each in ranks.values()]
+    if any(each.shape != expected.shape for each in terms):
+        return ()
+    mesh = torch.arange(len(terms)).view(*parallel.axes.values())
+    groups = {
+        axis: mesh.movedim(at, -1).flatten()[:size].tolist()
+        for at, (axis, size) in enumerate(parallel.axes.items())
+    }
+    allowed = max(torch.finfo(expected.dtype).eps ** 0.5, 1e-3) * largest(expected)
+    for axis, group in groups.items():
+        if all(distance(terms[rank], terms[0]) <= allowed for rank in group):
+            continue
+        total, along = (
+            sum(terms[rank] for rank in group[1:]) + terms[0],
+            f" along `{axis}`" * (len(groups) > 1),
+        )
+        if distance(total, expected) <= allowed:
+            return (
+                f"`{name}` is replicated, but each rank{along} holds only its share of the gradient: "
+                "they add up to the right one.",
+                "Sum it over those ranks. With DTensor, mark it as `Partial()`.",
+            )
+        if distance(total / len(group), expected) <= allowed:
+            return (
+                (
+                    f"`{name}` is replicated, but its gradient is never averaged{along}: "
+                    "the ranks' mean is the right one."
+                ),
+                "Look for a forward that goes around the wrapper, or a weight that the exchange leaves out.",
+            )
+    return ()
+
+
+def _axis_of_size(parallel: Parallel, factor: float) -> tuple[int, str]:
+    """The size of the world or of an axis that is the factor or its inverse, and what to call it."""
     times = 1 / factor if 0 < factor < 1 else factor
-    if factor < 0 or not math.isclose(times, world_size, rel_tol=0.02):
+    if math.isclose(times, parallel.world_size, rel_tol=0.02):
+        return parallel.world_size, "the world size"
+    axes = {axis: size for axis, size in parallel.axes.items() if math.isclose(times, size, rel_tol=0.02)}
+    names = joined_with("or", [f"`{axis}`" for axis in axes]) if axes else ""
+    return round(times), names and f"the size of the axis {names}"
+
+
+def _factor(parallel: Parallel, factor: float, loss_factor: float | None) -> tuple[str, ...]:
+    times, axis = _axis_of_size(parallel, factor)
+    if not axis:
         return (f"The gradients are off by a factor of {factor:.4g}.",)
     too = "too small" if factor < 1 else "too large"
-    size = f"The gradients are {too} by a factor of {world_size}, the world size"
+    size = f"The gradients are {too} by a factor of {times}, {axis}"
     if loss_factor and math.isclose(loss_factor, factor, rel_tol=0.02):
         remedy = "make the loss a mean over the samples" if factor < 1 else "divide by each rank's own count"
         return (
@@ -99,6 +182,12 @@ def _usual_causes(setup: Setup, first: str) -> str:
         return (
             "Each replica sees one slice, and what its forward assigns to the module is lost. Look for an op "
             "that mixes samples, a `split` along the wrong axis, or state that forward changes."
+        )
+    if first == "loss" and setup.parallel and setup.parallel.plan_axes:
+        return (
+            "Look for a layer that needs all features but sees one shard, a bias that each rank adds "
+            "before a sum, "
+            "or an output that is never summed or gathered."
         )
     return {
         "loss": "Look for an op that mixes samples, a `split` along the wrong axis, a loss that divides by a "

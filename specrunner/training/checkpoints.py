@@ -1,31 +1,30 @@
-"""Saving a training as its user would, with `torch.save`, and resuming from that."""
+"""Saving a training and resuming from that: with `torch.save` as its user would, or with the user's code."""
 
 from __future__ import annotations
 
-import functools
+import inspect
 import io
-from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.hooks import RemovableHandle
 
-from specrunner.core.tolerances import rounding_of_sum
-from specrunner.runtime.errors import op_code
+from specrunner.core.values import Formula, Name
+from specrunner.core.wording import listed
+from specrunner.runtime.errors import BuildError, op_code, spec_code
+from specrunner.runtime.names import resolve, used_by
 from specrunner.runtime.nested import map_tensors
 from specrunner.runtime.subject import Subject
-from specrunner.runtime.tensors import name_of
-from specrunner.training.comparison import distance, largest
 from specrunner.training.loop import Training
-from specrunner.training.rank import Rank, gradients_of
-from specrunner.training.records import Named
+
+SAVING, LOADING = "saving of the checkpoint", "loading of the checkpoint"
 
 
 def save(training: Training) -> bytes:
     """The state of the modules, optimizer, scheduler and mode, with sharded tensors whole."""
     updater = training.updater
-    with op_code("saving of the checkpoint"):
+    with op_code(SAVING):
         state: dict[str, Any] = {
             "modules": {prefix: module.state_dict() for prefix, module in training.subject.modules().items()},
             "optimizer": updater and updater.optimizer.state_dict(),
@@ -46,107 +45,77 @@ def save(training: Training) -> bytes:
     return file.getvalue()
 
 
-def load(saved: bytes) -> dict[str, Any]:
+def load(saved: bytes, device: str | None = None) -> dict[str, Any]:
     """The state that `save` wrote."""
-    with op_code("loading of the checkpoint"):
-        # This very process wrote it, and a module's extra state may be any object.
-        state: dict[str, Any] = torch.load(io.BytesIO(saved), weights_only=False)
+    with op_code(LOADING):
+        # This very run wrote it, and a module's extra state may be any object.
+        state: dict[str, Any] = torch.load(io.BytesIO(saved), device, weights_only=False)
     return state
 
 
-def restore_op(rank: Rank, state: dict[str, Any]) -> Subject:
-    """A fresh op, unwrapped, in which whatever is random and was not saved has other values."""
-    subject = rank.build(salt="resumed")
-    with op_code("loading of the checkpoint"):
+def restore_op(subject: Subject, state: dict[str, Any]) -> None:
+    """Loads the state of an op that is not wrapped."""
+    with op_code(LOADING):
         for prefix, module in subject.modules().items():
             module.load_state_dict(state["modules"][prefix])
-    return subject
 
 
-def resume(rank: Rank, subject: Subject, state: dict[str, Any]) -> Training:
-    """Wraps a restored op, and restores its optimizer, scheduler and mode."""
-    training = rank.start(subject, state["mode"])
+def restore_wrapped_op(training: Training, state: dict[str, Any]) -> None:
+    """Loads the state of an op that is wrapped, and gives each rank its shards."""
+    with op_code(LOADING):
+        for prefix, module in training.subject.modules().items():
+            entries = state["modules"][prefix]
+            for name, own in module.state_dict().items():
+                if isinstance(entries.get(name), Tensor):
+                    entries[name] = training.mode.own_part(entries[name], own)
+    restore_op(training.subject, state)
+
+
+def restore_updater(training: Training, state: dict[str, Any]) -> None:
+    """Loads the state of the optimizer and the scheduler."""
     if not (updater := training.updater):
-        return training
+        return
     parameters = [each for group in updater.optimizer.param_groups for each in group["params"]]
-    with op_code("loading of the checkpoint"):
-        for index, entries in state["optimizer"]["state"].items():
+    with op_code(LOADING):
+        for index, entries in state["optimizer"].get("state", {}).items():
             for key, value in entries.items():
                 if isinstance(value, Tensor):
                     entries[key] = training.mode.own_part(value, parameters[index])
         updater.optimizer.load_state_dict(state["optimizer"])
         if updater.scheduler:
             updater.scheduler.load_state_dict(state["scheduler"])
-    return training
 
 
-class ReductionOrder:
-    """Keeps a resumed run on the unbroken run's path while DDP adds its gradients in another order.
-
-    The two differ only by rounding, but Adam turns a gradient that is only rounding into a step of full size.
-    In half precision a real mistake can be as small as that rounding, so the rank's own gradients, from
-    before the exchange, must be identical.
-    """
-
-    def __init__(self, saved_after: int) -> None:
-        self._saved_after = saved_after
-        self._kept: dict[int, list[tuple[Named, Named]]] = defaultdict(list)
-        """By step, each evaluation's gradients before and after the exchange."""
-        self._local: Named = {}
-        self._hooks: list[RemovableHandle] = []
-
-    def after_step(self, training: Training, number: int) -> None:
-        """Listens to the rank's own gradients in just the steps that settle."""
-        while self._hooks:
-            self._hooks.pop().remove()
-        self._local.clear()
-        if self._settles(training, number + 1):
-            self._hooks = [
-                each.register_hook(functools.partial(self._add_local, name))
-                for name, each in training.subject.parameters().items()
-                if each.requires_grad
-            ]
-
-    def keep(self, unbroken: Training, number: int) -> None:
-        """Keeps the unbroken run's gradients for a step in which the order may differ."""
-        if self._settles(unbroken, number):
-            exchanged = {name: each.clone() for name, each in gradients_of(unbroken).items()}
-            self._kept[number].append((self._take_local(), exchanged))
-
-    @torch.no_grad()
-    def follow(self, resumed: Training, number: int) -> None:
-        """Takes over each kept gradient that only the exchange has changed, and only by rounding."""
-        local = self._take_local()
-        if not self._kept[number]:
-            return
-        kept_local, kept = self._kept[number].pop(0)
-        if local.keys() != kept_local.keys() or any(
-            distance(local[name], kept_local[name]) for name in local
-        ):
-            return
-        terms = max(map(largest, kept.values()), default=0)
-        compressed = _compressed_to(kept) if resumed.mode.settings.comm_hook else None
-        for name, own in gradients_of(resumed).items():
-            if name in kept and distance(own, kept[name]) <= rounding_of_sum(
-                name_of(compressed or own.dtype), terms
-            ):
-                own.copy_(kept[name])
-
-    def _settles(self, training: Training, number: int) -> bool:
-        return 0 < number - self._saved_after <= training.mode.settling_steps
-
-    def _add_local(self, name: str, gradient: Tensor | None) -> None:
-        if gradient is not None:
-            self._local[name] = self._local[name] + gradient if name in self._local else gradient.clone()
-
-    def _take_local(self) -> Named:
-        local, self._local = self._local, {}
-        return local
+def run_own(code: Name | Formula, stage: str, training: Training, path: Path) -> None:
+    """Runs the user's `save` or `load`."""
+    updater, context = training.updater, training.context
+    scope = {
+        "model": training.model(),
+        "optimizer": updater and updater.optimizer,
+        "scheduler": updater and updater.scheduler,
+        "path": path,
+        "rank": context.rank,
+        "world_size": context.world_size,
+    }
+    if isinstance(code, Formula):
+        scope = training.subject.arguments.named | scope
+        function, arguments = training.subject.values.function(code, scope), used_by(code, scope)
+    else:
+        function = resolve(code.dotted)
+        arguments = _wanted_by(function, code.dotted, scope)
+    with op_code(stage):
+        function(**arguments)
 
 
-def _compressed_to(gradients: Named) -> torch.dtype | None:
-    """A `comm_hook` that adds in half precision leaves only numbers of that dtype."""
-    for dtype in (torch.bfloat16, torch.float16):
-        if all(distance(each.to(dtype), each) == 0 for each in gradients.values()):
-            return dtype
-    return None
+def _wanted_by(function: Any, dotted: str, scope: dict[str, Any]) -> dict[str, Any]:
+    with spec_code(f"Reading the parameters of `{dotted}`"):
+        parameters = inspect.signature(function).parameters.values()
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    if unknown := [each.name for each in named if each.default is each.empty and each.name not in scope]:
+        raise BuildError(
+            f"`{dotted}` has the parameter {listed(unknown)}, which a checkpoint has no value for.",
+            f"It offers {listed(scope)}. For other names, write a formula such as `{dotted}(model, path)`.",
+        )
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return scope
+    return {each.name: scope[each.name] for each in named if each.name in scope}

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from specrunner.core.results import Status, Verdict, errored
-from specrunner.core.training import Draws, Failure
+from specrunner.core.training import Draws, Failure, checkpoint_folder
 from specrunner.runtime.trial import Trial, code_of
 from specrunner.training.context import RankContext
-from specrunner.training.rank import Rank, failure_of, on_rank, placed
+from specrunner.training.rank import Rank, failure_of, on_rank, on_ranks, placed
 from specrunner.training.records import Record, Report, Step, Trained
 
 
@@ -35,8 +35,10 @@ class Evaluators:
         if isinstance(first, Trained):
             self._trained = first
         elif isinstance(first, Report):
-            reports = [record.content for record in records if isinstance(record, Report)]
-            verdict = self._ask(first.case, functools.partial(self._evaluators[first.case].verdict, reports))
+            reports = [record for record in records if isinstance(record, Report)]
+            contents = [report.content for report in reports]
+            verdict = self._ask(first.case, functools.partial(self._evaluators[first.case].verdict, contents))
+            verdict = _with_idle_clipping(verdict, [each.clipping for each in reports if each.clipping])
             notes = self._trained.notes if self._trained else ()
             self._verdicts.append(dataclasses.replace(verdict, notes=(*notes, *verdict.notes)))
         else:
@@ -62,6 +64,18 @@ class Evaluators:
         return self._broken[index]
 
 
+def _with_idle_clipping(verdict: Verdict, clippings: Sequence[tuple[float, float]]) -> Verdict:
+    """Each of `clippings` is a rank's limit and the largest norm that it met."""
+    if not clippings:
+        return verdict
+    limit, norm = max(clippings)
+    if not 0 < norm <= limit:
+        return verdict
+    note = f"Clipping never fired: the largest norm was {norm:.3g}, and `clip_grad_norm` is {limit:g}."
+    data = {**verdict.data, "clipping_fired": False}
+    return dataclasses.replace(verdict, notes=(*verdict.notes, note), data=data)
+
+
 class BaseEvaluator:
     """The base of a check's `Evaluator`. It also serves a check that has none."""
 
@@ -80,7 +94,16 @@ class BaseEvaluator:
         order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
         rank = min(range(len(reports)), key=lambda each: order.index(reports[each].status))
         worst: Verdict = reports[rank]
-        return placed(worst, on_rank(self.trial, rank)) if worst.status is Status.FAILED else worst
+        if worst.status is not Status.FAILED:
+            return worst
+        failed = [each for each, report in enumerate(reports) if report.status is Status.FAILED]
+        alike = [each for each in failed if reports[each].headline == worst.headline]
+        others = [
+            placed(reports[each], on_rank(self.trial, each)).headline for each in failed if each not in alike
+        ]
+        return placed(
+            dataclasses.replace(worst, details=(*worst.details, *others[:3])), on_ranks(self.trial, alike)
+        )
 
     def verdict_on(self, failure: Failure) -> Verdict:
         """The verdict for a training that stopped."""
@@ -111,11 +134,12 @@ def _train_once(trials: Sequence[Trial]) -> list[Verdict | None]:
         if record is not None:
             evaluators.take([record])
 
-    rank = Rank(trials, RankContext(trials[0].devices), meet)
-    try:
-        rank.run()
-    except (Exception, SystemExit) as error:
-        for trial in trials:
-            trial.error = error
-        return evaluators.verdicts(rank.failure(error))
+    with checkpoint_folder(trial.case for trial in trials) as folder:
+        rank = Rank(trials, RankContext(trials[0].devices, folder=folder), meet)
+        try:
+            rank.run()
+        except (Exception, SystemExit) as error:
+            for trial in trials:
+                trial.error = error
+            return evaluators.verdicts(rank.failure(error))
     return evaluators.verdicts(None)

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from specrunner.core.findings import Detached
 from specrunner.core.results import verdict_of
 from specrunner.core.setups import Train
-from specrunner.core.values import Call
 from specrunner.runtime.errors import BuildError, Stopped, op_code
-from specrunner.runtime.inputs import Arguments, Values
-from specrunner.runtime.nested import leaves, map_tensors
-from specrunner.runtime.ops import make
+from specrunner.runtime.inputs import Arguments
+from specrunner.runtime.nested import map_tensors
 from specrunner.runtime.seeds import derived_seed, seed_globals
 from specrunner.runtime.subject import Subject
 from specrunner.training.batches import Batch, Slice
 from specrunner.training.context import RankContext
 from specrunner.training.losses import Loss
 from specrunner.training.modes.base import Mode, axes_by_id
+from specrunner.training.own_step import OwnStep
+from specrunner.training.records import Named
 from specrunner.training.sync_batchnorm import synchronise_batch_norms
+from specrunner.training.updater import Updater
+from specrunner.training.weighting import Weighting
+from specrunner.training.wrapped import Wrapped
 
-OnGradients: TypeAlias = Callable[[float], None]
-"""Takes the rank's weighted loss, once gradients are exchanged and before they are clipped."""
+OnGradients: TypeAlias = Callable[[float | None], None]
+"""Called once gradients are exchanged, with the rank's weighted loss. The user's step has not told it yet."""
 
 
 class Training:
@@ -44,11 +46,20 @@ class Training:
         if not _trainable(subject) and (mode.needs_parameters or setup.train):
             raise BuildError("There is nothing to train: the op has no parameter that needs a gradient.")
         if setup.parallel and setup.parallel.sync_batchnorm:
-            synchronise_batch_norms(subject, context)
+            synchronise_batch_norms(subject, context.along_data)
         self.mode = mode(subject, context, saved)
         trainable = _trainable(subject)
-        self.updater = Updater(self.settings, trainable, subject.values) if trainable else None
-        self._loss = Loss(self.settings.loss, subject, context)
+        self.updater = Updater(self.settings, trainable, self.mode, self.model()) if trainable else None
+        self._own_step = None
+        if self.settings.step and self.updater:
+            self._own_step = OwnStep(self.settings.step, self.mode, self.updater)
+        self.clips_first = False
+        """Gradients are shown after clipping, as those of the user's step are."""
+        self.step_loss = math.nan
+        """The weighted loss with which the last step began."""
+        self._kept: Named | None = None
+        """The gradients that the user's step gave the optimizer. It may have cleared them since."""
+        self._loss = Loss(self.settings.loss, subject, context, self.mode.whole)
         self.last: Slice | None = None
         """With `arguments`, `output` and `loss`, what the last forward worked on."""
         self.arguments = subject.arguments
@@ -58,7 +69,25 @@ class Training:
     @property
     def has_output(self) -> bool:
         """Whether a step calls the op and keeps its output. A loss formula may call it itself."""
-        return self._loss.needs_output
+        return self._loss.needs_output and not self._own_step
+
+    def model(self, axes: Mapping[int, int | None] | None = None) -> Any:
+        """What the user's code gets as `model`. A step gives the split axes of its tensors, by `id`."""
+        if type(self.mode) is Mode:
+            return self.subject.model
+        return Wrapped(self.mode, axes or {}, methods=axes is not None)
+
+    def gradients(self) -> Named:
+        """The gradient of each parameter that has one."""
+        if self._kept is not None:
+            return self._kept
+        return {name: each.grad for name, each in self.subject.parameters().items() if each.grad is not None}
+
+    def put_back_gradients(self) -> None:
+        """Undoes a `zero_grad` at the end of the user's last step."""
+        parameters = self.subject.parameters()
+        for name, gradient in (self._kept or {}).items():
+            parameters[name].grad = gradient
 
     def batch(self, number: int) -> Batch:
         """The whole batch of a step. Steps count from 1."""
@@ -66,7 +95,7 @@ class Training:
 
     def slices(self, batch: Batch) -> list[Slice]:
         """This rank's slice of each micro-batch."""
-        return batch.slices(self.context, self.settings.accumulate)
+        return batch.slices(self.context.along_data, self.settings.accumulate)
 
     def seed(self, number: int, salt: str) -> None:
         """Seeds a step. Its random numbers depend on no earlier step, so a resumed run draws the same."""
@@ -75,23 +104,38 @@ class Training:
 
     def step(self, number: int, slices: Sequence[Slice], on_gradients: OnGradients | None = None) -> bool:
         """Runs one step, and returns whether it ended in a synchronisation of the ranks."""
+        losses = []
 
         def closure() -> Tensor:
-            loss = self.find_gradients(slices)
+            losses.append(self.find_gradients(slices))
+            if self.updater and self.clips_first:
+                self.updater.clip()
             if on_gradients:
-                on_gradients(loss)
-            return self._loss_for_updater(loss)
+                on_gradients(losses[-1])
+            if self.updater and not self.clips_first:
+                self.updater.clip()
+            return self._loss_for_updater(losses[-1])
 
-        if self.updater:
+        if self._own_step and self.updater:
+            losses.append(self._run_own_step(self._own_step.run, slices[0], on_gradients))
+            if self.updater.scheduler and not self._own_step.steps_scheduler:
+                self.updater.schedule(self._loss_for_updater(losses[0]))
+        elif self.updater:
             self.updater.step(closure)
         else:
             closure()
+        self.step_loss = losses[0] if losses else math.nan
         return self.mode.after_step(number)
 
     def find_gradients(self, slices: Sequence[Slice]) -> float:
         """Runs the forward and backward of each slice, and returns the weighted loss."""
         self.forget_gradients()
-        return sum(self._backward(part, last=part is slices[-1]) for part in slices)
+        if not self._own_step:
+            return sum(self._backward(part, last=part is slices[-1]) for part in slices)
+        loss = self._run_own_step(self._own_step.rehearse, slices[0], lambda _: None)
+        self.put_back_gradients()
+        self._kept = None
+        return loss
 
     def forget_gradients(self) -> None:
         """Clears the gradients."""
@@ -102,16 +146,32 @@ class Training:
         """The op's output alone."""
         return self._output(part, part.copies())
 
+    def _run_own_step(self, run: Callable[..., Any], part: Slice, on_gradients: OnGradients | None) -> float:
+        self.last, self.arguments, self._kept = part, part.copies(), None
+
+        def show() -> None:
+            if on_gradients:
+                self._kept = None
+                on_gradients(None)
+                self._kept = {name: each.clone() for name, each in self.gradients().items()}
+
+        weighting = Weighting(part)
+        with weighting.watching():
+            loss = run(self.model(axes_by_id(self.arguments, part.axes)), self.arguments.named, show)
+        self.loss = loss if isinstance(loss, Tensor) else torch.tensor(loss, dtype=torch.float64)
+        return weighting.of(float(loss))
+
     def _backward(self, part: Slice, *, last: bool) -> float:
+        weighting = Weighting(part)
         with self.mode.micro_batch(last=last):
-            loss = self._forward(part)
+            with weighting.watching() if self.settings.loss else nullcontext():
+                loss = self._forward(part)
             if not loss.requires_grad:
                 raise Stopped(verdict_of(Detached("loss"), "The forward or the loss detaches it."))
             with op_code("backward"):
                 # Even an empty slice runs it, since its peers wait for this rank's gradients.
-                (loss * part.weight).backward()
-        # The mean of an empty slice is NaN.
-        return loss.item() * part.weight if part.size else 0.0
+                (loss * weighting.weight).backward()
+        return weighting.of(loss.item())
 
     def _forward(self, part: Slice) -> Tensor:
         self.last, self.arguments, self.output = part, part.copies(), None
@@ -129,8 +189,9 @@ class Training:
                 loss: Tensor = self.mode.call(whole_loss, (), {}, {})
         else:
             output = self._output(part, arguments) if self._loss.needs_output else None
-            loss = self._loss(part, arguments, _Wrapped(self.mode, axes_by_id(arguments, part.axes)), output)
-        self.output, self.loss = map_tensors(lambda _, tensor: tensor.detach(), output, ""), loss.detach()
+            loss = self._loss(part, arguments, Wrapped(self.mode, axes_by_id(arguments, part.axes)), output)
+        self.output = map_tensors(lambda _, tensor: self.mode.whole(tensor.detach()), output, "")
+        self.loss = loss.detach()
         return loss
 
     def _output(self, part: Slice, arguments: Arguments) -> Any:
@@ -144,89 +205,5 @@ class Training:
         return self.context.total(loss.to(self.context.device)).cpu() / self.context.world_size
 
 
-class _Wrapped:
-    """What a loss knows as `model`: calls go through the mode's wrapper, and all else to the op."""
-
-    def __init__(self, mode: Mode, axes: Mapping[int, int | None]) -> None:
-        self.__mode = mode
-        self.__axes = axes
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with op_code("forward"):
-            return self.__mode.call(lambda model, /, *a, **k: model(*a, **k), args, kwargs, self.__axes)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__mode.subject.model, name)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.__getattr__("__getitem__")(key)
-
-    def __iter__(self) -> Iterator[Any]:
-        yield from self.__getattr__("__iter__")()
-
-    def __len__(self) -> int:
-        return int(self.__getattr__("__len__")())
-
-
 def _trainable(subject: Subject) -> dict[str, Tensor]:
     return {name: each for name, each in subject.parameters().items() if each.requires_grad}
-
-
-_DEFAULT_OPTIMIZER = Call("optim.SGD", (), {"lr": 0.1})
-
-
-class Updater:
-    """The optimizer with its scheduler and gradient clipping."""
-
-    def __init__(self, train: Train, parameters: Mapping[str, Tensor], values: Values) -> None:
-        self.parameters = parameters
-        self._clip_norm = train.clip_grad_norm
-        factory = train.optimizer or _DEFAULT_OPTIMIZER
-        self.optimizer = make("optimizer", factory, list(parameters.values()), values, Optimizer)
-        self.scheduler: Any = train.scheduler and make(
-            "scheduler", train.scheduler, self.optimizer, values, object
-        )
-        if train.scheduler and not hasattr(self.scheduler, "step"):
-            raise BuildError(f"The scheduler `{train.scheduler.dotted}` returns nothing that has a `step`.")
-        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
-        self._needs_closure = closure is not None and closure.default is closure.empty
-        self.reads_loss = self._needs_closure or isinstance(self.scheduler, ReduceLROnPlateau)
-        """Its decisions depend on the loss, so all ranks must give it the same one."""
-
-    def step(self, find_gradients: Callable[[], Tensor]) -> None:
-        """`find_gradients` returns the loss. An optimizer such as L-BFGS asks for it several times."""
-        losses = []
-
-        def closure() -> Any:
-            losses.append(find_gradients())
-            self._clip()
-            return losses[-1]
-
-        with op_code("optimizer"):
-            if self._needs_closure:
-                self.optimizer.step(closure)
-            else:
-                closure()
-                self.optimizer.step()
-        if self.scheduler:
-            with op_code("scheduler"):
-                self.scheduler.step(*losses[: isinstance(self.scheduler, ReduceLROnPlateau)])
-
-    def state(self) -> Iterator[tuple[str, Any]]:
-        """The optimizer's state by name, such as `exp_avg of fc.weight`."""
-        for name, parameter in self.parameters.items():
-            for key, value in self.optimizer.state.get(parameter, {}).items():
-                yield from ((f"{full} of {name}", leaf) for full, leaf in leaves(value, str(key)))
-        for index, group in enumerate(self.optimizer.param_groups):
-            yield f"lr of group {index}", group.get("lr")
-
-    @torch.no_grad()
-    def _clip(self) -> None:
-        if self._clip_norm is None:
-            return
-        gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
-        # `clip_grad_norm_` itself refuses sparse gradients.
-        entries = [each.coalesce().values() if each.is_sparse else each for each in gradients]
-        with op_code("clipping"):
-            norm = torch.nn.utils.get_total_norm(entries)
-            torch.nn.utils.clip_grads_with_norm_(self.parameters.values(), self._clip_norm, norm, False)

@@ -25,7 +25,15 @@ from specrunner.training.context import RankContext
 class Loss:
     """Computes the loss of one slice from the op's output."""
 
-    def __init__(self, formula: Formula | None, subject: Subject, context: RankContext) -> None:
+    def __init__(
+        self,
+        formula: Formula | None,
+        subject: Subject,
+        context: RankContext,
+        whole: Callable[[Tensor], Tensor] = lambda tensor: tensor,
+    ) -> None:
+        """`whole` gathers an output or a loss that is sharded."""
+        self._whole = whole
         self._formula = formula
         self._subject = subject
         self._place = {"rank": context.rank, "world_size": context.world_size}
@@ -49,7 +57,7 @@ class Loss:
                 f"The loss must be a tensor with one real number, but `{self._formula.text}` is {found:.60}.",
                 "End it with `.mean()`.",
             )
-        return loss.sum()
+        return self._whole(loss).sum()
 
     def _distance_from_target(self, part: Slice, output: Any) -> Tensor:
         outputs = {name: t for name, t in tensors_in(output, "output").items() if is_inexact(t.dtype)}
@@ -57,7 +65,7 @@ class Loss:
             raise BuildError("The output has no floating tensor to train on. Write a `loss` under `train`.")
         distances = []
         for name, tensor in outputs.items():
-            dense = tensor.to_dense().to(torch.promote_types(tensor.dtype, torch.float32))
+            dense = self._whole(tensor).to_dense().to(torch.promote_types(tensor.dtype, torch.float32))
             target = self._target(name, 1 if _ends_with_samples(dense, part) else dense.shape[-1])
             difference = dense - target.to(dense.device, dense.dtype)
             distances.append(difference.abs().square().sum() / max(difference.numel(), 1))

@@ -12,10 +12,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from specrunner.core.modes import RANK_PROCESS_MODES
+from specrunner.core.modes import DATA_AXIS, RANK_PROCESS_MODES
 from specrunner.core.results import INTERNAL_ERROR, Status, Verdict
 from specrunner.core.setups import Setup, Train
-from specrunner.core.training import Failure
+from specrunner.core.training import Failure, ranks_named
 from specrunner.runtime.errors import (
     Explained,
     OpRaised,
@@ -35,6 +35,7 @@ from specrunner.training.loop import Training
 from specrunner.training.modes import mode_named
 from specrunner.training.modes.base import build_replica, plain_attributes
 from specrunner.training.records import Kind, LossAndGradients, Named, Record, Report, Step, Trained
+from specrunner.training.updater import Clipping
 
 _CRASH_STATUS = 70
 
@@ -61,18 +62,25 @@ class Rank:
         self._trials = trials
         self._step = 0
         self._hints: list[str] = []
+        self._clippings: list[Clipping | None] = []
+        """That of each training that has been started."""
 
     def run(self) -> None:
         """Does all of it. Pass an exception from here to `failure`."""
         recorders = [recorder_for(trial) for trial in self._trials]
         notes: tuple[str, ...] = ()
-        if watching := [recorder for recorder in recorders if recorder.shares_training]:
-            self._train(watching)
+        watching = [recorder for recorder in recorders if recorder.shares_training]
+        if watching and not self.context.resumes:
+            self.shared = self.train(watching)
+            self.shared.put_back_gradients()
             notes = self.shared.mode.notes
         self.meet("after training", Trained(notes))
+        shared = self._clippings
         for index, (trial, recorder) in enumerate(zip(self._trials, recorders, strict=True)):
-            self._step = 0
-            self.meet(f"after `{trial.case.info.check}`", Report(index, recorder.report(self)))
+            self._step, self._clippings = 0, list(shared) if recorder.shares_training else []
+            content = recorder.report(self)
+            clipping = next((dataclasses.astuple(each) for each in self._clippings[:1] if each), None)
+            self.meet(f"after `{trial.case.info.check}`", Report(index, content, clipping))
 
     def failure(self, error: BaseException) -> Failure:
         """For an exception out of `run`."""
@@ -92,7 +100,9 @@ class Rank:
         """Begins a training, of a fresh op unless one is given. `saved` is a mode's state to resume."""
         subject = subject or self.build()
         self.meet("before training")
-        return Training(subject, self.context, self.mode, saved)
+        training = Training(subject, self.context, self.mode, saved)
+        self._clippings.append(training.updater.clipping if training.updater else None)
+        return training
 
     def begin_step(self, training: Training, number: int, batch: Batch | None = None) -> list[Slice]:
         """All that comes before a step's own work: its data, any fault, the barrier and the seed."""
@@ -106,27 +116,37 @@ class Rank:
         return slices
 
     def seed(self, training: Training, number: int) -> None:
-        """Seeds a step, differently on each rank."""
-        training.seed(number, f"rank {self.context.rank}")
+        """Seeds a step, differently for each slice. Ranks that repeat a layer must draw the same mask."""
+        training.seed(number, f"rank {self.context.along_data.rank}")
 
-    def _train(self, recorders: Sequence[RankRecorder]) -> None:
+    def train(self, recorders: Sequence[RankRecorder]) -> Training:
+        """Trains a fresh op for all steps under the eyes of the recorders, and sends the records they ask
+        for.
+        """
         kinds = frozenset(kind for recorder in recorders for kind in recorder.records)
-        training = self.shared = self.start()
+        training = self.start()
         if kinds:
             self.meet("after wrapping the op", Step(0, state=state_of(training, kinds)))
         for number in range(1, self.steps + 1):
-            step = self._recorded_step(training, number, kinds, recorders)
+            step = self.recorded_step(training, number, kinds, recorders)
             for recorder in recorders:
                 recorder.watch(training, number)
             if kinds:
                 self.meet(f"after step {number}", step)
+        return training
 
-    def _recorded_step(
-        self, training: Training, number: int, kinds: frozenset[Kind], recorders: Sequence[RankRecorder]
+    def recorded_step(
+        self,
+        training: Training,
+        number: int,
+        kinds: frozenset[Kind],
+        recorders: Sequence[RankRecorder] = (),
+        batch: Batch | None = None,
     ) -> Step:
+        """Trains one step, and returns its record."""
         step = Step(number)
 
-        def keep(loss: float) -> None:
+        def keep(loss: float | None) -> None:
             found = gradients_of(training) if "gradients" in kinds else {}
             step.evaluations.append(
                 LossAndGradients(loss, {name: each.clone() for name, each in found.items()})
@@ -134,12 +154,13 @@ class Rank:
             for recorder in recorders:
                 recorder.watch_gradients(training, number)
 
-        step.synchronised = training.step(number, self.begin_step(training, number), keep)
+        step.synchronised = training.step(number, self.begin_step(training, number, batch), keep)
+        step.loss = training.step_loss
         if self.mode.sharded:
             # Or our gathering could be paired with a collective of the op's that another rank skipped.
             self.meet(f"after step {number}")
-        for evaluation in step.evaluations:
-            evaluation.gradients = _whole(training, evaluation.gradients)
+        for evaluation in step.evaluations if "gradients" in kinds else ():
+            evaluation.gradients = _plain(training.mode.gathered_gradients(evaluation.gradients))
         step.state = state_of(training, kinds - {"attributes"})
         return step
 
@@ -159,12 +180,14 @@ class Rank:
 
 def parts_of_batch(setup: Setup) -> int:
     """Into how many slices a step's batch is cut, over all ranks and micro-batches."""
-    return (setup.parallel.world_size if setup.parallel else 1) * (setup.train or Train()).accumulate
+    return (setup.parallel.axes.get(DATA_AXIS, 1) if setup.parallel else 1) * (
+        setup.train or Train()
+    ).accumulate
 
 
 def gradients_of(training: Training) -> Named:
     """The gradient of each parameter that has one."""
-    return {name: each.grad for name, each in training.subject.parameters().items() if each.grad is not None}
+    return training.gradients()
 
 
 @torch.no_grad()
@@ -178,19 +201,24 @@ def state_of(training: Training, kinds: frozenset[Kind]) -> dict[Kind, Named]:
         found["buffers"] = subject.buffers()
     if "optimizer" in kinds:
         found["optimizer"] = dict(training.updater.state()) if training.updater else {}
+    state = {kind: _plain(training.mode.gathered(_tensors(values))) for kind, values in found.items()}
     if "attributes" in kinds:
         modules = subject.modules().items()
-        found["attributes"] = {at + name: v for at, module in modules for name, v in plain_attributes(module)}
-    return {kind: _whole(training, values) for kind, values in found.items()}
+        plain = _tensors({at + name: v for at, module in modules for name, v in plain_attributes(module)})
+        state["attributes"] = _plain({name: training.mode.whole(each) for name, each in plain.items()})
+    return state
 
 
-def _whole(training: Training, values: dict[str, Any]) -> Named:
+def _tensors(values: dict[str, Any]) -> Named:
     """Numbers and arrays become tensors, and anything else is left out."""
     found = {
-        name: training.mode.whole(value).detach() if isinstance(value, Tensor) else as_entries(value)
-        for name, value in values.items()
+        name: value if isinstance(value, Tensor) else as_entries(value) for name, value in values.items()
     }
     return {name: tensor for name, tensor in found.items() if tensor is not None and not tensor.is_meta}
+
+
+def _plain(tensors: Named) -> Named:
+    return {name: each.detach() for name, each in tensors.items()}
 
 
 class RankRecorder:
@@ -230,8 +258,20 @@ def on_rank(trial: Trial, rank: int, step: int = 0) -> str:
     return f"On rank {rank}, in step {step}" if step else f"On rank {rank}"
 
 
+def on_ranks(trial: Trial, ranks: Sequence[int], step: int = 0) -> str:
+    """The same for several ranks. What all ranks share says nothing about which of them is at fault."""
+    parallel = trial.setup.parallel
+    if len(ranks) == 1 or not parallel or parallel.mode not in RANK_PROCESS_MODES:
+        return on_rank(trial, ranks[0], step)
+    where = "Over all ranks" if len(ranks) == parallel.world_size else f"On {ranks_named(ranks)}"
+    return f"{where}, in step {step}" if step else where
+
+
 def failure_of(error: BaseException, where: str, hints: Iterable[str] = ()) -> Failure:
     """Why an exception stopped a training. `where` is such as `On rank 1, in step 2`."""
+    if isinstance(error, OpRaised) and isinstance(error.error, Stopped):
+        # It was raised in a closure, inside the optimizer's step.
+        error = error.error
     verdict = error.verdict if isinstance(error, Stopped) else from_exception(error)
     if isinstance(error, Explained):
         verdict = dataclasses.replace(

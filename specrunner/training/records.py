@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import math
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,8 +25,8 @@ Named: TypeAlias = dict[str, Tensor]
 class LossAndGradients:
     """What one forward and backward of a step gave."""
 
-    loss: float
-    """Weighted, so that the mean over the ranks is the whole batch's."""
+    loss: float | None
+    """Weighted, so that the mean over the ranks is the whole batch's. `None` within the user's own step."""
     gradients: Named
 
 
@@ -38,6 +39,8 @@ class Step:
     evaluations: list[LossAndGradients] = field(default_factory=list)
     """One, unless the optimizer asks for the loss again."""
     state: dict[Kind, Named] = field(default_factory=dict)
+    loss: float = math.nan
+    """The weighted loss with which the step began."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,8 @@ class Report:
 
     case: int
     content: Any
+    clipping: tuple[float, float] | None = None
+    """If the check's training clips gradients: the limit, and the largest norm."""
 
 
 Record: TypeAlias = Step | Trained | Report

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.torch_internals import BatchNorm, check_batch_norm_input, child_slots
-from specrunner.training.context import RankContext
+from specrunner.training.context import ProcessGroupContext, RankContext
 
 
 def synchronise_batch_norms(subject: Subject, context: RankContext) -> None:
@@ -19,8 +19,8 @@ def synchronise_batch_norms(subject: Subject, context: RankContext) -> None:
     model = subject.model
     if not isinstance(model, nn.Module) or not any(isinstance(each, BatchNorm) for each in model.modules()):
         raise BuildError("`sync_batchnorm` has no effect, since the op has no batch norm. Remove it.")
-    if context.in_group and context.device.type != "cpu":
-        subject.model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    if isinstance(context, ProcessGroupContext) and context.device.type != "cpu":
+        subject.model = nn.SyncBatchNorm.convert_sync_batchnorm(model, context.group)
     elif context.in_group or context.world_size > 1:
         subject.model = _converted(model, context)
 

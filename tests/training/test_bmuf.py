@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 
 from tests.support import run_specs, write
@@ -19,6 +20,7 @@ def momentum_sgd(weight, x, y, **settings):
     return weight.tolist()
 
 
+@pytest.mark.slow
 def test_blocks_of_one_step_equal_momentum_sgd(tmp_path):
     generator = torch.Generator().manual_seed(0)
     weight, x, y = (torch.randn(shape, generator=generator).double() for shape in ((2, 3), (7, 3), (7, 2)))

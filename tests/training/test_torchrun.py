@@ -89,6 +89,7 @@ def assert_first_tests_as_named(outcome, folder, count=None):
         outcome.assert_as_named(test)
 
 
+@pytest.mark.slow
 def test_on_one_host(tmp_path, loopback):  # noqa: F811
     project(tmp_path, SPEC + ON_ONE_HOST)
     flags = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
@@ -101,6 +102,7 @@ def test_on_one_host(tmp_path, loopback):  # noqa: F811
     assert outcome.run.properties["torchrun"].startswith("2 ranks on ")
 
 
+@pytest.mark.slow
 def test_report_holds_what_finished_when_the_agent_ends_the_ranks(tmp_path, loopback):  # noqa: F811
     project(tmp_path, SPEC + INTERRUPTED)
     flags = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
@@ -114,6 +116,7 @@ def test_report_holds_what_finished_when_the_agent_ends_the_ranks(tmp_path, loop
     assert outcome.verdict("never begun").kind == "NotRun"
 
 
+@pytest.mark.slow
 def test_on_two_hosts_until_their_link_is_cut(tmp_path, hosts):  # noqa: F811
     # Each host has a checkout of its own, at another path.
     here, there = (project(tmp_path / name, SPEC + INTERRUPTED) for name in ("here", "there"))

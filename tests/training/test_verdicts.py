@@ -10,6 +10,8 @@ import torch
 from tests.support import named_tests, run_specs
 
 SAMPLES = Path(__file__).parent / "samples"
+pytestmark = pytest.mark.slow
+
 NEEDS_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
 
 

@@ -18,6 +18,7 @@ from specrunner.execute.ranks.messages import AtBarrier, RankFailed
 
 _TIMEOUT = re.compile(r"timed? ?out", re.IGNORECASE)
 _GLOO_MISMATCH = "gloo::EnforceNotMet"
+_NCCL_TIMEOUT = "Watchdog caught collective operation timeout"
 _IN_A_COLLECTIVE = re.compile(r'  File ".*/torch/(distributed/|nn/parallel/distributed\.py)')
 _IN_BACKWARD = re.compile(r'  File ".*/torch/autograd/graph\.py", line \d+ in _engine_run_backward')
 _CALLING_A_MODULE = re.compile(r'  File ".*/torch/nn/modules/module\.py", line \d+ in \w*_call_impl\n?')
@@ -68,6 +69,7 @@ class RankState:
 def explain_failure(ranks: Sequence[RankState], parallel: Parallel, passed: str) -> Failure:
     """Finds why the ranks stopped. `passed` is the last barrier that all of them got through."""
     since = f"The last barrier that all ranks passed is the one {passed}." if passed else ""
+    ranks = [_as_waiting(each) if _NCCL_TIMEOUT in each.stderr else each for each in ranks]
     dead = {rank: each.latest for rank, each in enumerate(ranks) if isinstance(each.latest, ChildDied)}
     raised = {rank: each.latest for rank, each in enumerate(ranks) if isinstance(each.latest, RankFailed)}
     own = [rank for rank, latest in raised.items() if not latest.in_collective]
@@ -95,6 +97,17 @@ def explain_failure(ranks: Sequence[RankState], parallel: Parallel, passed: str)
         stall = Stall("mismatch", tuple(dead), parallel.barrier_timeout)
         return _barrier_timeout(stall, _SAME_ORDER, since, *stacks(ranks))
     return _explain_stall(ranks, raised, parallel, since)
+
+
+def _as_waiting(rank: RankState) -> RankState:
+    """NCCL raises nothing when a collective times out. Its watchdog reports that, and ends the process."""
+    if isinstance(rank.latest, RankFailed):
+        return rank
+    message = next(
+        line[line.index(_NCCL_TIMEOUT) :] for line in rank.stderr.splitlines() if _NCCL_TIMEOUT in line
+    )
+    failure = Failure(Verdict(Status.ERROR, message), (), message)
+    return dataclasses.replace(rank, latest=RankFailed(failure, rank.stack, in_collective=True))
 
 
 def stacks(ranks: Sequence[RankState], but: Sequence[int] = ()) -> list[str]:

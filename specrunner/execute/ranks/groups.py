@@ -15,7 +15,8 @@ from typing import TypeAlias
 from specrunner.core.cases import Job
 from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import Setup
-from specrunner.core.training import Draws
+from specrunner.core.training import Draws, checkpoint_folder, resumed_world_size
+from specrunner.core.wording import counted
 from specrunner.execute.process.child import Child
 from specrunner.execute.process.messages import Start
 from specrunner.execute.process.servers import CannotStart, Servers, verdict_for_failed_start
@@ -92,18 +93,58 @@ async def _all_draws(launch: Launcher, task: Task) -> tuple[list[Verdict], Attem
     draws, attempts = Draws(len(task.cases), task.setup.repeat), []
     for draw, positions in draws:
         chosen = replace(task, cases=tuple(task.cases[position] for position in positions))
-        async with launch(chosen) as group:
-            verdicts, attempt = await _train(group, chosen, draw)
+        with checkpoint_folder(chosen.cases) as folder:
+            async with launch(chosen) as group:
+                verdicts, attempt = await _train(group, chosen, draw, folder)
+            for index, (case, verdict) in enumerate(zip(chosen.cases, verdicts, strict=True)):
+                if resumed_world_size(case) and verdict and verdict.status is Status.PASSED:
+                    verdicts[index], later = await _resume(
+                        launch, replace(task, cases=(case,)), draw, folder, verdict
+                    )
+                    attempt = _continued(attempt, later)
         draws.settle(positions, verdicts)
         attempts.append(attempt)
     duration = sum(attempt.duration for attempt in attempts)
     return draws.verdicts, replace(attempts[-1], started=attempts[0].started, duration=duration)
 
 
-async def _train(group: Group, task: Task, draw: int) -> tuple[Sequence[Verdict | None], Attempt]:
+async def _resume(
+    launch: Launcher, task: Task, draw: int, folder: str, saved: Verdict
+) -> tuple[Verdict, Attempt]:
+    """Resumes from the checkpoint in `folder` on as many ranks as the task's one case asks for."""
+    assert task.setup.parallel is not None
+    parallel = task.setup.parallel.resized(resumed_world_size(task.cases[0]) or 0)
+    task = replace(task, setup=replace(task.setup, parallel=parallel))
+    try:
+        async with launch(task) as group:
+            (verdict,), attempt = await _train(group, task, draw, folder, resumes=True)
+    except Unmet as reason:
+        return Verdict(Status.SKIPPED, str(reason)), Attempt()
+    assert verdict is not None
+    if verdict.status is Status.PASSED:
+        return saved, attempt
+    where = (
+        f"This was the run that resumes on {counted(len(group.ranks), 'rank')}. "
+        "The one on the saving ranks passed."
+    )
+    return replace(verdict, details=(where, *verdict.details)), attempt
+
+
+def _continued(first: Attempt, later: Attempt) -> Attempt:
+    return replace(
+        first,
+        duration=first.duration + later.duration,
+        stdout=first.stdout + later.stdout,
+        stderr=first.stderr + later.stderr,
+    )
+
+
+async def _train(
+    group: Group, task: Task, draw: int, folder: str, *, resumes: bool = False
+) -> tuple[list[Verdict | None], Attempt]:
     backend = _backend(task.setup, group)
     started, clock = time.time(), time.monotonic()
-    assignment = Assignment(task.setup, task.cases, draw, group.devices[0], group.threads)
+    assignment = Assignment(task.setup, task.cases, draw, group.devices[0], group.threads, folder, resumes)
     for rank, (member, device) in enumerate(zip(group.ranks, group.devices, strict=True)):
         await member.send(RankAssignment(replace(assignment, device=device), rank, backend, group.rendezvous))
     supervisor = Supervisor(assignment, group.ranks, group.evaluator)

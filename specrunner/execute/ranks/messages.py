@@ -19,6 +19,9 @@ class Assignment:
     draw: int
     device: str
     threads: int
+    folder: str = ""
+    resumes: bool = False
+    """Both as in `RankContext`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ from specrunner.execute.worker.state import apply_settings, use_threads
 from specrunner.runtime.errors import BuildError, OpRaised, op_code
 from specrunner.runtime.torch_internals import preload_for_training
 from specrunner.runtime.trial import Trial
-from specrunner.training.context import ProcessGroupContext, use_loopback
+from specrunner.training.context import TIME_TO_CONNECT, ProcessGroupContext, use_loopback
 from specrunner.training.evaluation import Evaluators
 from specrunner.training.modes import mode_named
 from specrunner.training.rank import Rank
@@ -38,9 +38,10 @@ from specrunner.training.records import Record, Report, pack, unpack
 
 _IN_GLOO = "gloo/transport/"
 """gloo raises plain `RuntimeError`s, which start with the path of its source file."""
-_LEAST_TIME_TO_CONNECT = datetime.timedelta(seconds=30)
 _HEAD_START = datetime.timedelta(seconds=0.3)
 """For the supervisor, which can say more about a stall than a collective's own timeout does."""
+_TIME_FOR_THE_WATCHDOG = datetime.timedelta(seconds=1)
+"""Under nccl a waiting rank may stand at any line, so only its watchdog can tell it from a late one."""
 
 
 def preload() -> None:
@@ -62,6 +63,10 @@ def serve_rank(channel: Channel) -> None:
     assert parallel is not None
 
     def barrier(place: str, record: Record | None = None) -> None:
+        if assigned.backend == "nccl":
+            # Its collectives are only queued, and a rank with one that never ends must not look finished.
+            with op_code("last kernel"):
+                torch.accelerator.synchronize()
         packed, tensors = pack(record) if record else (None, {})
         if last := isinstance(record, Report) and record.case == len(trials) - 1:
             end_output()
@@ -69,9 +74,18 @@ def serve_rank(channel: Channel) -> None:
         if wanted := channel.receive():
             channel.send({digest: tensors[digest] for digest in wanted})
 
-    rank = Rank(trials, ProcessGroupContext(trials[0].devices, assigned.rank, parallel.world_size), barrier)
+    context = ProcessGroupContext(
+        trials[0].devices,
+        assigned.rank,
+        parallel.world_size,
+        folder=assigned.assignment.folder,
+        resumes=assigned.assignment.resumes,
+        axes=parallel.axes,
+        timeout=collective_timeout(assigned.backend, parallel.barrier_timeout),
+    )
+    rank = Rank(trials, context, barrier)
     try:
-        _join(assigned, parallel.world_size, datetime.timedelta(seconds=parallel.barrier_timeout))
+        _join(assigned, parallel.world_size, context.timeout)
         rank.run()
     except (Exception, SystemExit) as error:
         cause = (error.__cause__ or error) if isinstance(error, OpRaised | BuildError) else error
@@ -92,6 +106,12 @@ def serve_evaluator(channel: Channel) -> None:
     channel.send(evaluator.verdicts(message.failure))
 
 
+def collective_timeout(backend: str, barrier_seconds: float) -> datetime.timedelta:
+    """How long a collective waits, for the `barrier_timeout` that the supervisor waits."""
+    timeout = datetime.timedelta(seconds=barrier_seconds)
+    return max(timeout - _TIME_FOR_THE_WATCHDOG, timeout / 2) if backend == "nccl" else timeout + _HEAD_START
+
+
 def _prepare_trials(assignment: Assignment) -> list[Trial]:
     use_threads(assignment.threads)
     apply_settings(assignment.setup.settings)
@@ -100,9 +120,9 @@ def _prepare_trials(assignment: Assignment) -> list[Trial]:
 
 
 def _join(assigned: RankAssignment, world_size: int, timeout: datetime.timedelta) -> None:
-    rendezvous, time_to_connect = assigned.rendezvous, max(timeout, _LEAST_TIME_TO_CONNECT)
-    # Or NCCL's watchdog would end the process, where we want an exception.
-    os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
+    rendezvous, time_to_connect = assigned.rendezvous, max(timeout, TIME_TO_CONNECT)
+    # After a timeout NCCL's watchdog ends the process, but by default first waits a minute for a dump.
+    os.environ.setdefault("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "50")
     store: Store
     with op_code("start of the process group"):
         if rendezvous.one_host:
@@ -118,7 +138,7 @@ def _join(assigned: RankAssignment, world_size: int, timeout: datetime.timedelta
             assigned.backend, store=store, rank=assigned.rank, world_size=world_size, timeout=time_to_connect
         )
         assert dist.group.WORLD is not None
-        dist.group.WORLD.set_timeout(timeout + _HEAD_START)
+        dist.group.WORLD.set_timeout(timeout)
 
 
 def _interface_towards(address: tuple[str, int]) -> str | None:

@@ -17,6 +17,7 @@ from specrunner.runtime.ops import make
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import dtype_named, place
 from specrunner.training.context import RankContext
+from specrunner.training.records import Named
 
 
 class Mode:
@@ -29,6 +30,8 @@ class Mode:
     sharded: ClassVar[bool] = False
     """No rank holds a whole parameter, so `whole` is a collective."""
     needs_parameters: ClassVar[bool] = True
+    loads_unwrapped: ClassVar[bool] = True
+    """Its state dict fits the op as it is before wrapping."""
 
     def __init__(
         self, subject: Subject, context: RankContext, saved: Mapping[str, Any] | None = None
@@ -40,6 +43,8 @@ class Mode:
         self.replica = Replica(subject)
         self.wrapper: nn.Module = self.replica
         self.notes: tuple[str, ...] = ()
+        self.is_cut_by_hand = False
+        """Some plain tensors are only a rank's part of the op's."""
         self.settling_steps = 0
         """For how many steps a fresh wrapper may add the ranks' gradients in another order than later."""
 
@@ -71,6 +76,11 @@ class Mode:
         """Around a forward and its backward."""
         yield
 
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Around a forward and a backward whose gradients are not yet to be exchanged."""
+        yield
+
     def after_step(self, number: int) -> bool:
         """Returns whether the ranks have just been synchronised."""
         return True
@@ -82,6 +92,20 @@ class Mode:
     def whole(self, tensor: Tensor) -> Tensor:
         """A parameter, gradient or optimizer state with all its shards."""
         return tensor
+
+    def gathered(self, tensors: Named) -> Named:
+        """Parameters, buffers or optimizer state by name, each with all its shards."""
+        return {name: self.whole(each) for name, each in tensors.items()}
+
+    def gathered_gradients(self, gradients: Named) -> Named:
+        """The same for gradients, of which each rank may lack some."""
+        return self.gathered(gradients)
+
+    def gradient_norm(self, gradients: Named) -> Tensor:
+        """The norm of all gradients, with all their shards."""
+        # `clip_grad_norm_` itself refuses sparse gradients.
+        entries = [each.coalesce().values() if each.is_sparse else each for each in gradients.values()]
+        return self.whole(nn.utils.get_total_norm(entries))
 
     def own_part(self, whole: Tensor, parameter: Tensor) -> Tensor:
         """The reverse of `whole`, for optimizer state that belongs to `parameter`."""
@@ -134,6 +158,8 @@ class Replica(nn.Module):
 def plain_attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
     """What the module and its layers hold that is no layer, and not registered as state."""
     for prefix, layer in module.named_modules():
+        if isinstance(layer, nn.parallel.DistributedDataParallel):
+            continue
         registered = {id(t) for t in (*layer.parameters(recurse=False), *layer.buffers(recurse=False))}
         for name, value in vars(layer).items():
             if name not in _EVERY_MODULE_HAS:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
 from typing import Any
 
 import torch
@@ -52,7 +54,7 @@ class DataParallel(Mode):
         parts = [(function, *part) for part in _scatter((args, kwargs), axes, size, self.context.devices)]
         if self._torch:
             self._torch.dim = axis
-            output = self._torch(parts)
+            output = with_own_exception(self._torch, parts)
             self._last = self._torch.replicas
             return output
         if len(self.context.devices) == 1:
@@ -71,6 +73,29 @@ def through_replicas(
     """The op's call under `DataParallel`, for a check that does not train, and the mode's notes."""
     mode, axes = DataParallel(subject, RankContext(devices)), Batch(subject, subject.draw).axes
     return lambda arguments: mode.forward(arguments, axes), mode.notes
+
+
+def with_own_exception(run: Callable[[list[Any]], Any], parts: Sequence[tuple[Any, ...]]) -> Any:
+    """`run(parts)`, where each part starts with a replica's function, but raises what that has raised.
+
+    torch makes a new exception of the same class, without the fields and frames that say who is to blame.
+    """
+    raised: dict[int, tuple[Exception, TracebackType | None]] = {}
+
+    def watched(index: int, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return parts[index][0](model, *args, **kwargs)
+        except Exception as error:
+            raised[index] = error, error.__traceback__
+            raise
+
+    try:
+        return run([(functools.partial(watched, index), *part[1:]) for index, part in enumerate(parts)])
+    except Exception:
+        if not raised:
+            raise
+    first, frames = raised[min(raised)]
+    raise first.with_traceback(frames)
 
 
 class _Scattered(nn.DataParallel):  # type: ignore[type-arg]

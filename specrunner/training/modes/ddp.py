@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
@@ -54,15 +54,20 @@ class Ddp(Mode):
 
     @contextmanager
     def micro_batch(self, *, last: bool) -> Iterator[None]:
-        # A static graph fails an internal assertion under `no_sync`. Exchanging each time gives the same sum.
-        if not last and not self.settings.static_graph:
-            with self.wrapper.no_sync():
+        if not last:
+            with self.no_sync():
                 yield
         elif self.settings.find_unused_parameters or self.settings.static_graph:
             yield
         else:
             with self._every_parameter_used():
                 yield
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        # A static graph fails an internal assertion under it. Exchanging each time gives the same sum.
+        with nullcontext() if self.settings.static_graph else self.wrapper.no_sync():
+            yield
 
     @contextmanager
     def _every_parameter_used(self) -> Iterator[None]:

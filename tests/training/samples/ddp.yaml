@@ -200,7 +200,7 @@ tests:
     inputs: {x: {shape: [$rows, 6]}}
     train: {loss: output.square().sum()}
   - name: "failed: gradients that are summed, under clipping and Adam"
-    description: "On rank 0, in step 1: the gradient for `first.weight`; too large by a factor of 2"
+    description: "Over all ranks, in step 1: the gradient for `first.weight`; too large by a factor of 2"
     parallel: {mode: ddp, comm_hook: nets.summing_hook}
     train: {optimizer: optim.Adam, clip_grad_norm: 0.001}
   - name: "failed: a tiny gradient that is off by the world size"
@@ -288,8 +288,12 @@ tests:
     description: had one of its own
     op: nets.NeedsAGroup
   - name: "failed: training that ends in NaN"
-    train: {loss: (-output.square().mean()).sqrt()}
-    checks: [same_as_single, ranks_agree, runs, checkpoint, loss_decreases]
+    train: &to_nan {loss: (-output.square().mean()).sqrt()}
+    checks: [runs, loss_decreases]
+  - name: "error: training that ends in NaN on both sides"
+    description: so nothing could be compared
+    train: *to_nan
+    checks: [same_as_single, ranks_agree, checkpoint]
   - name: "error: a loss whose gradient is zero"
     description: Every gradient is zero
     train: {loss: 0 * output.mean()}
