@@ -6,6 +6,7 @@ import copy
 import functools
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -55,6 +56,28 @@ class SavedTwice(Finding):
         return f"The state dict holds the same tensor more than once: as {listed(self.names)}."
 
 
+@dataclass(frozen=True)
+class RateDiffers(Finding):
+    """The resumed run's learning rate takes another course."""
+
+    kind = "Mismatch"
+    saved_after: int
+    step: int
+    rate: float
+    expected: float
+
+    def headline(self) -> str:
+        return (
+            f"After resuming from step {self.saved_after}, the learning rate that follows step {self.step} "
+            f"is {self.rate:.7g}, and {self.expected:.7g} in the unbroken run."
+        )
+
+    def details(self) -> Iterable[str]:
+        return (
+            "The scheduler's state is not restored, or it no longer steers the optimizer that is in use.",
+        )
+
+
 State: TypeAlias = dict[Kind, Named]
 
 
@@ -67,8 +90,8 @@ class Saved:
     state: State
     buffers: list[Named]
     """Those of each rank."""
-    rates: Named
-    """The learning rates at the end of the unbroken run."""
+    rates: dict[int, list[float]]
+    """The learning rates of the unbroken run, after each step."""
 
 
 class Recorder(RankRecorder):
@@ -85,6 +108,7 @@ class Recorder(RankRecorder):
         self._mode_state: dict[str, Any] = {}
         self._states: dict[int, State] = {}
         self._losses: dict[int, float] = {}
+        self._rates: dict[int, list[float]] = {}
         self._doubled: list[str] = []
         self._attributes: Named = {}
         self._buffers: list[Named] = []
@@ -95,7 +119,7 @@ class Recorder(RankRecorder):
         self._order.keep(training, number)
 
     def watch(self, training: Training, number: int) -> None:
-        self._losses[number] = _loss(training)
+        self._losses[number], self._rates[number] = _loss(training), _rates(training)
         self._order.after_step(training, number)
         if number in (self._midway, self._steps):
             state = _persistent_state(training)
@@ -179,7 +203,7 @@ class Recorder(RankRecorder):
             )
         if rank.context.rank == 0:
             assert isinstance(self._saved, bytes)
-            told = Saved(self._saved, saved, buffers, _rates(self._states[self._steps]))
+            told = Saved(self._saved, saved, buffers, self._rates)
             torch.save(told, self._path(rank.context).with_suffix(".pt"))
 
     def _resume(self, rank: Rank) -> Verdict:
@@ -188,35 +212,40 @@ class Recorder(RankRecorder):
         lost = [
             name for name, each in self._attributes.items() if name not in now or distance(now[name], each)
         ]
-        losses = self._train_on(rank, training)
+        losses, rates = self._train_on(rank, training)
+        state = _persistent_state(training)
         found = comparison(self.trial, "the unbroken run", 0, nan_equals_nan=True)
         after = f"After resuming from step {self._midway},"
         for number, loss in losses.items():
             if not found.mismatches:
                 found.add("loss", loss, self._losses[number], f"{after} the loss of step {number}")
-        state = _persistent_state(training)
+        # A schedule that reads the loss only follows what went wrong before.
+        if not (found.mismatches and _reads_loss(training)) and (finding := self._other_rate(rates)):
+            return verdict_of(finding)
         self._add(found, state, self._states[self._steps], after)
         verdict = found.verdict(_OWN_ADVICE if self._is_own else _ADVICE)
         if not found.mismatches:
             return self._unless_diverged(verdict)
-        rates, expected = _rates(state), _rates(self._states[self._steps])
-        if any(name not in rates or distance(rates[name], each) for name, each in expected.items()):
-            return with_cause(
-                verdict, "The learning rate takes another course: look at the scheduler's state."
-            )
         return with_cause(verdict, f"The checkpoint does not hold {listed(lost)}." * bool(lost))
 
     def _resume_on_these_ranks(self, rank: Rank) -> Verdict:
-        """Other slices give other roundings, masks and batch statistics, so only the state is compared."""
+        """Other slices give other roundings, masks and batch statistics, so no later weight is compared."""
         told: Saved = torch.load(self._path(rank.context).with_suffix(".pt"), "cpu", weights_only=False)
-        self._saved, self._states[self._midway], self._buffers = told.file, told.state, told.buffers
+        self._saved, self._states[self._midway] = told.file, told.state
+        self._buffers, self._rates = told.buffers, told.rates
         training = self._restored(rank)
-        self._train_on(rank, training)
-        found = comparison(self.trial, "the unbroken run", 0)
-        if training.updater and not training.updater.reads_loss:
-            rates: State = {"optimizer": _rates(_persistent_state(training))}
-            self._add(found, rates, {"optimizer": told.rates}, f"After resuming from step {self._midway},")
-        return found.verdict() if found.mismatches else passed()
+        _, rates = self._train_on(rank, training)
+        finding = None if _reads_loss(training) else self._other_rate(rates)
+        return verdict_of(finding) if finding else passed()
+
+    def _other_rate(self, rates: Mapping[int, list[float]]) -> RateDiffers | None:
+        """Rates are judged by their own size, which is often below any `atol`."""
+        rtol = max(self.trial.check.tolerance(self.trial.setup.dtype).rtol or 0, 1e-6)
+        for number, groups in rates.items():
+            for rate, expected in zip(groups, self._rates[number], strict=False):
+                if not math.isclose(rate, expected, rel_tol=rtol):
+                    return RateDiffers(self._midway, number, rate, expected)
+        return None
 
     def _restored(self, rank: Rank) -> Training:
         """In the fresh op, whatever is random and was not saved has other values."""
@@ -239,15 +268,16 @@ class Recorder(RankRecorder):
             self._require_complete(_persistent_state(training))
         return training
 
-    def _train_on(self, rank: Rank, training: Training) -> dict[int, float]:
-        losses = {}
+    def _train_on(self, rank: Rank, training: Training) -> tuple[dict[int, float], dict[int, list[float]]]:
+        """Returns the loss of each step, and the learning rates after it."""
+        losses, rates = {}, {}
         for number in range(self._midway + 1, self._steps + 1):
             self._order.after_step(training, number - 1)
             slices = rank.begin_step(training, number)
             training.step(number, slices, functools.partial(self._follow, training, number))
-            losses[number] = _loss(training)
+            losses[number], rates[number] = _loss(training), _rates(training)
         rank.meet("after the resumed run")
-        return losses
+        return losses, rates
 
     def _follow(self, training: Training, number: int, _: float | None) -> None:
         self._order.follow(training, number)
@@ -288,8 +318,13 @@ class Recorder(RankRecorder):
         return verdict
 
 
-def _rates(state: State) -> Named:
-    return {name: each for name, each in state["optimizer"].items() if name.startswith("lr of group")}
+def _reads_loss(training: Training) -> bool:
+    return bool(training.updater and training.updater.reads_loss)
+
+
+def _rates(training: Training) -> list[float]:
+    groups = training.updater.optimizer.param_groups if training.updater else []
+    return [float(group.get("lr") or 0) for group in groups]
 
 
 def _loss(training: Training) -> float:

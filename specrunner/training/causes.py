@@ -169,6 +169,8 @@ def _factor(parallel: Parallel, factor: float, loss_factor: float | None) -> tup
             f"{size}: {remedy}.",
             "The loss is off by the same factor. Ranks' losses are averaged, not added.",
         )
+    if factor < 1 and parallel.wrap:
+        return (f"{size}: look for a reduction that divides twice, or a gather that sends no gradient back.",)
     if factor < 1:
         return (
             f"{size}: gather with the gradient, or leave the averaging to the mode.",

@@ -48,6 +48,9 @@ class Lockstep:
         self._gradients: tuple[dict[int, Named], Named] = ({}, {})
         self._loss_factor: float | None = None
         self._failure: tuple[int, Verdict] | None = None
+        self._has_own_step = any(
+            each and each.step for each in (trial.setup.train, reference.trainings[0].settings)
+        )
         self._needed_slack = False
         self._has_trained = False
         self._start: Named = {}
@@ -120,9 +123,7 @@ class Lockstep:
 
     def _compare_late_losses(self, ranks: Sequence[Step]) -> None:
         """The user's own step tells its loss only when it has ended."""
-        for index, replica in enumerate(self._reference.trainings):
-            if not (replica.settings.step or (self._trial.setup.train and self._trial.setup.train.step)):
-                return
+        for index, replica in enumerate(self._reference.trainings if self._has_own_step else ()):
             losses = {rank: ranks[rank].loss for rank in self._reference.ranks_of(index, len(ranks))}
             self._comparison.take_scale(replica.step_loss, {})
             compare = functools.partial(self._comparison.loss, losses, replica.step_loss)
@@ -156,7 +157,7 @@ class Lockstep:
     def _look_for_training(self, step: Step) -> None:
         """A step of the user's may update the parameters by hand, so that no gradient is ever seen."""
         parameters = step.state["parameters"]
-        if not step.number and self._trial.setup.train and self._trial.setup.train.step:
+        if not step.number and self._has_own_step:
             self._start = {name: each.clone() for name, each in parameters.items()}
         elif self._has_trained or any(distance(parameters[name], each) for name, each in self._start.items()):
             self._has_trained, self._start = True, {}

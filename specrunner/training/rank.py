@@ -17,12 +17,15 @@ from specrunner.core.results import INTERNAL_ERROR, Status, Verdict
 from specrunner.core.setups import Setup, Train
 from specrunner.core.training import Failure, ranks_named
 from specrunner.runtime.errors import (
+    BuildError,
     Explained,
     OpRaised,
     Stopped,
+    describe,
     from_exception,
     is_out_of_memory,
     op_code,
+    own_frames,
     type_names,
 )
 from specrunner.runtime.seeds import derived_seed
@@ -62,6 +65,7 @@ class Rank:
         self._trials = trials
         self._step = 0
         self._hints: list[str] = []
+        self._has_empty_slice = False
         self._clippings: list[Clipping | None] = []
         """That of each training that has been started."""
 
@@ -84,6 +88,9 @@ class Rank:
 
     def failure(self, error: BaseException) -> Failure:
         """For an exception out of `run`."""
+        if self._has_empty_slice and isinstance(error, OpRaised) and _is_from_dtensor(error.error):
+            headline = f"DTensor cannot work on an empty slice: {describe(error.error)}"
+            error = BuildError(headline, *self._hints, "Make the batch larger.")
         return failure_of(error, on_rank(self._trials[0], self.context.rank, self._step), self._hints)
 
     def build(self, setup: Setup | None = None, salt: str = "") -> Subject:
@@ -98,6 +105,7 @@ class Rank:
 
     def start(self, subject: Subject | None = None, saved: dict[str, Any] | None = None) -> Training:
         """Begins a training, of a fresh op unless one is given. `saved` is a mode's state to resume."""
+        self._step = 0
         subject = subject or self.build()
         self.meet("before training")
         training = Training(subject, self.context, self.mode, saved)
@@ -110,6 +118,7 @@ class Rank:
         batch = batch or training.batch(number)
         self._hints = list(batch.hints(parts_of_batch(self.setup)))
         slices = training.slices(batch)
+        self._has_empty_slice = not all(part.size for part in slices)
         self._misbehave(number)
         self.meet(f"before step {number}")
         self.seed(training, number)
@@ -282,6 +291,10 @@ def failure_of(error: BaseException, where: str, hints: Iterable[str] = ()) -> F
     if isinstance(error, OpRaised) and (verdict.status is Status.FAILED or is_out_of_memory(error.error)):
         return Failure(verdict, tuple(type_names(error.error)), str(error.error))
     return Failure(verdict)
+
+
+def _is_from_dtensor(error: BaseException) -> bool:
+    return any("/torch/distributed/tensor/" in frame.filename for frame in own_frames(error)[-1:])
 
 
 def _uncapitalised(sentence: str) -> str:

@@ -3,6 +3,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from specrunner import read_run
 from tests.support import Outcome, cli, named_tests, write

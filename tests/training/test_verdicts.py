@@ -26,7 +26,7 @@ def outcome_of(tmp_path_factory):
     ("sample", "test"),
     [
         pytest.param(name, test, id=f"{name}: {test['name']}", marks=[NEEDS_GPUS] * (name == "cuda"))
-        for name in ("ddp", "modes", "faults", "cuda")
+        for name in ("ddp", "modes", "faults", "steps", "shardings", "cuda")
         for test in named_tests(SAMPLES / f"{name}.yaml")
     ],
 )

@@ -99,7 +99,8 @@ class Custom(Sharded):
         return self.gathered({name: either[name] for name in self.subject.parameters() if name in either})
 
     def gradient_norm(self, gradients: Named) -> Tensor:
-        return super().gradient_norm(self.gathered_gradients(gradients))
+        # In one order on all ranks, or their replicas would drift apart by rounding.
+        return super().gradient_norm(dict(sorted(self.gathered_gradients(gradients).items())))
 
     def after_step(self, number: int) -> bool:
         self._reshard()
