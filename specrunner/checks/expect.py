@@ -167,10 +167,11 @@ class Recorder(RankRecorder):
         subject, last, parallel = training.subject, training.last, self.trial.setup.parallel
         assert last is not None
         known = {"rank": rank.context.rank, "world_size": parallel.world_size if parallel else 1}
-        results = {"output": training.output, "model": subject.model, "loss": training.loss}
+        results = {"output": training.output, "loss": training.loss}
         if self.trial.setup.mode == "data_parallel":
             results["replica"] = training.mode.replicas()[-1]
         with training.mode.unwrapped():
+            results["model"] = subject.model
             if not training.has_output and ("of" not in settings or _mentions("output", settings)):
                 with op_code("forward"):
                     results["output"] = subject.invoke(last.copies())

@@ -16,7 +16,15 @@ from specrunner.core.results import Verdict, skipped
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import least_precise
 from specrunner.core.values import Formula
-from specrunner.runtime.backward import Observation, compare_gradients, has_written_nan, observe, rounded_to
+from specrunner.runtime.backward import (
+    Observation,
+    compare_gradients,
+    differentiable_outputs,
+    has_written_nan,
+    observe,
+    rounded_to,
+)
+from specrunner.runtime.classes import compare_classes, scores_in
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.compiling import compiled_forward, fresh_compiler
 from specrunner.runtime.errors import BuildError, OpRaised
@@ -24,6 +32,7 @@ from specrunner.runtime.indices import compare_indices_exactly
 from specrunner.runtime.inputs import is_present
 from specrunner.runtime.layers import find_first_layer
 from specrunner.runtime.nested import tensors_in
+from specrunner.runtime.output_pairs import OutputPairs, output_pairs
 from specrunner.runtime.references import (
     as_reference,
     build_reference,
@@ -85,7 +94,10 @@ class _Sides:
         self, trial: Trial, setup: Setup, device: torch.device, without: Collection[str] = ()
     ) -> None:
         self.trial, self.settings, self.without = trial, trial.settings, without
-        self.backward = self.settings.get("gradients", True) and not self.settings.get("numpy")
+        self.by_class = self.settings.get("compare") == "class"
+        self.backward = self.settings.get("gradients", not self.by_class) and not self.settings.get("numpy")
+        self.pairs: OutputPairs | None = None
+        self.notes: list[str] = []
         self.dtype = least_precise(trial.setup.dtype, setup.dtype)
         self.stress = Stress(**self.settings.get("stress", {}))
         self.subject = subject = trial.subject()
@@ -105,10 +117,33 @@ class _Sides:
         self.shared |= share_arguments(subject, reference, self.settings.get("options", ()))
         self._arrange(reference)
 
-        self.op = Computation(subject, lambda each: self._parts(self._observe_op(each)))
+        if subject.saved or reference.saved:
+            self._fit_to_saved_model()
+
+        self.op = Computation(subject, lambda each: self._parts(self._observe_op(each), 0))
         self.other = Computation(
-            reference, lambda each: self._parts(self.observe_reference(each)), self._arrange
+            reference, lambda each: self._parts(self.observe_reference(each), 1), self._arrange
         )
+
+    def _fit_to_saved_model(self) -> None:
+        """An export may return its results in another form than its original, and without gradients."""
+        if self.settings.keys() & {"numpy", "stress"} or "op" not in self.settings:
+            return
+        with self.subject.restoring_state():
+            ours = self.subject.forward()
+        with _blame(self.settings), self.reference.restoring_state():
+            theirs = self.reference.forward()
+        self.pairs = output_pairs((self.subject, self.reference), (ours, theirs))
+        self.notes += self.pairs.notes() if self.pairs else ()
+        sides = ((self.subject, ours), (self.reference, theirs))
+        lacks_gradients = any(each.saved and not differentiable_outputs(output) for each, output in sides)
+        if self.backward and self.pairs and self.settings.get("gradients"):
+            raise BuildError(
+                "Gradients cannot be compared, since the two sides' results have different forms."
+            )
+        if self.backward and (self.pairs or lacks_gradients) and "gradients" not in self.settings:
+            self.backward = False
+            self.notes.append("Only outputs were compared, and no gradients.")
 
     def observe(self) -> tuple[Observation, Observation]:
         # Under stress the reference goes first, since it may share a cache with the op.
@@ -122,6 +157,12 @@ class _Sides:
         comparison = Comparison(
             self.trial.bounds, "the reference", nan_equals_nan=has_written_nan(self.subject)
         )
+        comparison.notes += self.notes
+        actual, expected = self._paired(actual, 0), self._paired(expected, 1)
+        if self.by_class:
+            (name, ours), (_, theirs) = (scores_in(each.output, "output") for each in (actual, expected))
+            compare_classes(comparison, Part(name), ours, theirs)
+            return comparison.verdict(*_what_the_reference_is(settings))
         comparison.add("output", actual.output, expected.output)
         if _shapes(actual.output) == _shapes(expected.output):
             names = [name for name in {**actual.gradients, **expected.gradients} if self._is_comparable(name)]
@@ -184,11 +225,14 @@ class _Sides:
         with fresh_compiler():
             return observed(compiled_forward(reference, self.settings["compile"]))
 
-    def _parts(self, seen: Observation) -> dict[Part, Any]:
+    def _paired(self, seen: Observation, side: int) -> Observation:
+        return dataclasses.replace(seen, output=self.pairs.picked(seen.output, side)) if self.pairs else seen
+
+    def _parts(self, seen: Observation, side: int) -> dict[Part, Any]:
         gradients = {
             name: self._stored(name, each) for name, each in seen.gradients.items() if name in self.shared
         }
-        return dataclasses.replace(seen, gradients=gradients).parts()
+        return dataclasses.replace(self._paired(seen, side), gradients=gradients).parts()
 
     @functools.cached_property
     def _tensors(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

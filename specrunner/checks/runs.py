@@ -15,7 +15,7 @@ from torch import Tensor
 
 from specrunner.core.findings import Detached, Finding, NotFinite
 from specrunner.core.results import Verdict, passed, verdict_of
-from specrunner.runtime.backward import random_backward
+from specrunner.runtime.backward import differentiable_outputs, random_backward
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.nested import contents, tensors_in
 from specrunner.runtime.tensors import is_inexact, not_finite
@@ -56,6 +56,9 @@ def check(trial: Trial) -> Verdict:
     notes = tuple(f"{each}, which was not looked into." for each in unseen[:3])
     if not trial.settings.get("backward", True):
         return passed(notes=notes)
+    wants_gradients = trial.settings.get("backward") or trial.settings.get("every_parameter")
+    if subject.saved and not wants_gradients and not differentiable_outputs(output):
+        return passed(notes=(*notes, "The saved model computes no gradients, so no backward ran."))
     if subject.variables() and all(each is None or _is_opaque(each) for each in results.values()):
         cause = unseen[0] if unseen else "the op returns nothing"
         raise BuildError(

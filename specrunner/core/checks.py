@@ -106,12 +106,18 @@ def _expect_conflicts(settings: Settings) -> Iterator[str]:
         yield "`min` is above `max`, so no value can pass. Swap them."
 
 
+def _by_class(settings: Settings) -> bool:
+    return settings.get("compare") == "class"
+
+
 def _matches_conflicts(settings: Settings) -> Iterator[str]:
     if settings.get("numpy") and settings.get("gradients"):
         yield "`gradients: true` has no effect with `numpy: true`, since numpy computes no gradients."
     if settings.get("numpy") and "autocast" in settings:
         yield "`autocast` has no effect with `numpy: true`, since it casts only torch's operators."
-    if not settings.keys() - {"numpy", "gradients"}:
+    if _by_class(settings) and settings.get("gradients"):
+        yield "`gradients: true` has no effect with `compare: class`, which looks only at the output."
+    if not settings.keys() - {"numpy", "gradients", "compare"}:
         yield "With `compile: false`, nothing differs in the reference, so `matches` would compare nothing."
 
 
@@ -131,10 +137,10 @@ _MANIFESTS = (
     _on_training("raises", ALL_MODES, has_fixed_answer=True),
     _built_in(
         "matches",
-        tolerance=tolerances.CLOSE_TO_REFERENCE,
+        tolerance=lambda settings, _: None if _by_class(settings) else tolerances.CLOSE_TO_REFERENCE,
         conflicts=_matches_conflicts,
         has_reference=True,
-        allows_rounding=True,
+        allows_rounding=lambda settings, _: not _by_class(settings),
     ),
     _built_in("repeatable", tolerance=tolerances.EXACT),
     _built_in("keeps_inputs", tolerance=tolerances.EXACT),

@@ -75,7 +75,10 @@ class Setup:
     call: Formula | None = None
     device: str = "cpu"
     dtype: str = "float64"
-    eval: bool = False
+    own_dtype: bool = False
+    """The op is a saved model and no dtype is written, so a worker replaces `dtype` with the model's."""
+    eval: bool | None = None
+    """`None` when the author left it out."""
     weights: Weights | None = None
     parallel: Parallel | None = None
     train: Train | None = None

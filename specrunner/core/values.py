@@ -56,6 +56,21 @@ class Chain:
 
 
 @dataclass(frozen=True, slots=True)
+class Saved:
+    """`op: {file: ...}`: a model that was saved whole."""
+
+    path: str
+    """As written; a relative path starts at `Setup.folder`."""
+    trusted: bool = False
+    """Code that comes with it may run."""
+
+    @property
+    def has_gradients(self) -> bool:
+        """ONNX computes outputs only."""
+        return not self.path.lower().endswith(".onnx")
+
+
+@dataclass(frozen=True, slots=True)
 class Traits:
     """The keys that every kind of tensor takes. `None` means that the author left one out."""
 
@@ -65,10 +80,10 @@ class Traits:
     device: str | None = None
     requires_grad: bool | None = None
     layout: str | None = None
-    pattern: str | None = None
     density: float | None = None
     split: int | None = 0
     """The axis along which ranks share the tensor out; `None` gives each rank all of it."""
+    pattern: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +130,7 @@ class Dict:
     entries: Mapping[str, Value]
 
 
-Op: TypeAlias = Name | Call | Chain | Formula
+Op: TypeAlias = Name | Call | Chain | Formula | Saved
 TensorValue: TypeAlias = Filled | Written | Stored | Computed
 Scalar: TypeAlias = bool | int | float | complex | str | None
 Value: TypeAlias = "Scalar | list[Value] | tuple[Value, ...] | TensorValue | Dict | Call"
@@ -141,6 +156,13 @@ def parts_of(values: Iterable[Any]) -> list[Any]:
         elif kind is Formula:
             parts += part.variables.values()
     return parts
+
+
+def saved_model_in(op: Op) -> Saved | None:
+    """The op if it is a saved model, or the first such link of a chain."""
+    if isinstance(op, Chain):
+        return next(filter(None, map(saved_model_in, op.links)), None)
+    return op if isinstance(op, Saved) else None
 
 
 def item_name(name: str, key: object) -> str:

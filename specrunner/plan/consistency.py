@@ -15,7 +15,7 @@ from specrunner.core.checks import BUILT_IN
 from specrunner.core.hunts import Hunt
 from specrunner.core.modes import MODES, ONE_PROCESS_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import Setup, Train, mode_of
-from specrunner.core.values import Call, Computed, Dict, Formula, parts_of
+from specrunner.core.values import Call, Computed, Dict, Formula, parts_of, saved_model_in
 from specrunner.plan.setups import PlannedCheck
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.nodes import Entries, Node, Problem
@@ -81,6 +81,21 @@ def ineffective_settings(
             yield Problem(place_of(test, "parallel", *path), message)
         for path, message in _ineffective_parallel_keys(setup.parallel, (setup.train or Train()).steps):
             yield Problem(place_of(test, "parallel", *path), message)
+
+
+def missing_gradients(setup: Setup, check: PlannedCheck) -> Iterator[Problem]:
+    """A problem if the check needs gradients, and the op or its reference is a model that has none."""
+    settings = check.check.settings
+    ops = [setup.op, *([settings["op"]] if "op" in settings and not check.check.plugin else [])]
+    without = [saved for saved in map(saved_model_in, ops) if saved and not saved.has_gradients]
+    if without and (
+        check.check.manifest in (BUILT_IN["gradcheck"], BUILT_IN["gradgradcheck"])
+        or setup.mode in TRAINING_MODES
+        or any(settings.get(key) is True for key in ("gradients", "backward", "every_parameter"))
+    ):
+        yield Problem(
+            check.place, f"{quoted(without[0].path)} computes outputs only, and this needs gradients."
+        )
 
 
 def _is_nameless_tensor(setup: Setup, checks: tuple[PlannedCheck, ...]) -> bool:

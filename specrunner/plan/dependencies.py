@@ -17,7 +17,7 @@ from pathlib import Path
 
 from specrunner.core.cases import Job
 from specrunner.core.setups import Setup
-from specrunner.core.values import Filled, Stored, Written
+from specrunner.core.values import Filled, Saved, Stored, Written
 
 MODULE_SUFFIXES = (".py", ".so")
 SOURCE_SUFFIXES = (
@@ -50,12 +50,14 @@ def files_by_spec(jobs: Sequence[Job], sources: Mapping[str, str]) -> dict[str, 
         home, written = normal(spec).parent, list(written_in(jobs_of[spec]))
         folders = tuple(folder for job in jobs_of[spec][:1] for folder in job.setup.import_paths)
         text = "\n".join([sources.get(spec, ""), *(each for each in written if isinstance(each, str))])
-        data = {normal(home, each.path) for each in written if isinstance(each, Stored)}
+        data = {normal(home, each.path) for each in written if not isinstance(each, str)}
+        # A Hugging Face model is a folder.
+        data |= {file for path in data if os.path.isdir(path) for file in path.glob("[!.]*")}  # noqa: PTH112
         found[spec] = data | finder.reached(text, home, (*folders, *installed_from_here()))
     return found
 
 
-def written_in(jobs: Iterable[Job]) -> Iterator[str | Stored]:
+def written_in(jobs: Iterable[Job]) -> Iterator[str | Stored | Saved]:
     """Each data file, name, formula and other text that the jobs have from their author."""
     pending: list[object] = [case.check.settings for job in jobs for case in job.cases]
     pending += [getattr(job.setup, name) for job in jobs for name in _AUTHORS_FIELDS]
@@ -65,7 +67,7 @@ def written_in(jobs: Iterable[Job]) -> Iterator[str | Stored]:
         if id(value := pending.pop()) in seen:
             continue
         seen.add(id(value))
-        if isinstance(value, str | Stored):
+        if isinstance(value, str | Stored | Saved):
             yield value
         elif isinstance(value, list | tuple):
             pending += value

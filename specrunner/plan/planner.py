@@ -21,6 +21,7 @@ from specrunner.plan.consistency import (
     conflicts,
     ineffective_settings,
     misplaced_checks,
+    missing_gradients,
     unknown_kept_names,
 )
 from specrunner.plan.rows import Row, Rows, rows_within_limit
@@ -32,6 +33,7 @@ from specrunner.spec.language import language
 from specrunner.spec.nodes import Node, Problem, Scalar
 from specrunner.spec.scalar_readers import read_prose
 from specrunner.spec.scope import FAILED, VARIABLES_TOO_DEEP, DeviceOrDtype, Scope
+from specrunner.spec.values import names_saved_model
 
 _EVERYTHING = Selection()
 _NO_REASON = "no reason given"
@@ -174,6 +176,8 @@ class _TestExpansion:
         self.keys = KeyReader(test, file.scope)
         self.variants: set[str] = set()
         self.description = ""
+        self.own_dtype = False
+        """Of the row in hand."""
 
     def jobs(self) -> list[Job]:
         scope, test, spec = self.scope, self.test, self.file.spec
@@ -207,7 +211,10 @@ class _TestExpansion:
         bound = {name: choice.node for name, choice in row.choices.items()}
         variables = self.scope.variables = self.test.constants | bound
         devices = self.keys.listed("devices", bound.get("device"), "cpu")
-        dtypes = self.keys.listed("dtypes", bound.get("dtype"), "float64")
+        is_saved = names_saved_model(self.test.get("op"), self.scope)
+        self.own_dtype = is_saved and not (bound.get("dtype") or self.test.get("dtypes"))
+        # Most saved models are float32, and planning opens none of them.
+        dtypes = self.keys.listed("dtypes", bound.get("dtype"), "float32" if is_saved else "float64")
         from_row = {**row.marks, "seed": bound["seed"]} if "seed" in bound else row.marks
         for device, dtype in product(devices, dtypes):
             if not self.rows.excludes(row, device=device, dtype=dtype):
@@ -243,6 +250,7 @@ class _TestExpansion:
             import_paths=self.test.import_paths,
             device=device,
             dtype=dtype,
+            own_dtype=self.own_dtype,
             run_seed=options.seed,
         )
 
@@ -279,9 +287,10 @@ class _TestExpansion:
                 self.description,
             )
             case = Case(info, each.check, skip, known_failure, known_message=known_message)
-            if (case_errors or each.case_errors) and not case.skip:
-                self.file.note_case_errors([*case_errors, *each.case_errors])
-                case = _with_errors(case, [*case_errors, *each.case_errors])
+            errors = [*case_errors, *each.case_errors, *missing_gradients(setup, each)]
+            if errors and not case.skip:
+                self.file.note_case_errors(errors)
+                case = _with_errors(case, errors)
             cases.append(case)
         return Job(setup, tuple(cases))
 

@@ -21,6 +21,7 @@ from specrunner.core.hunts import Hunt
 from specrunner.core.modes import MODES, Parallel
 from specrunner.core.setups import Setup, mode_of
 from specrunner.core.tolerances import Tolerance
+from specrunner.core.values import saved_model_in
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.language import WrittenCheck, language
 from specrunner.spec.nodes import Entries, Node, Problem
@@ -97,7 +98,7 @@ class KeyReader:
         return fields
 
     def _checks(self, fields: Mapping[str, Any]) -> Any:
-        written = fields.get("checks") or MODES[mode_in(fields) or mode_of(None, None)].default_check
+        written = fields.get("checks") or _default_check(fields)
         tolerances = fields.get("tolerance", _NO_TOLERANCES)
         if written is FAILED or tolerances is FAILED:
             return FAILED
@@ -105,6 +106,12 @@ class KeyReader:
         if self._planned is None or self._planned[0] is not written or self._planned[1] is not tolerances:
             self._planned = written, tolerances, _planned_checks(written, tolerances, self._test.node)
         return self._planned[2]
+
+
+def _default_check(fields: Mapping[str, Any]) -> str:
+    if not fields.get("parallel") and "op" in fields and saved_model_in(fields["op"]):
+        return "runs"
+    return MODES[mode_in(fields) or mode_of(None, None)].default_check
 
 
 def mode_in(fields: Mapping[str, Any]) -> str | None:

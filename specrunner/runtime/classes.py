@@ -2,12 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from torch import Tensor
 
 from specrunner.core.mismatches import ClassesDiffer, Part, ShapesDiffer
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError
-from specrunner.runtime.tensors import position
+from specrunner.runtime.nested import leaves
+from specrunner.runtime.tensors import as_entries, position
+
+
+def scores_in(output: Any, name: str) -> tuple[str, Tensor]:
+    """The scores in an output, and their name: its `logits`, or else its first tensor."""
+    found = {
+        part: entries for part, leaf in leaves(output, name) if (entries := as_entries(leaf)) is not None
+    }
+    if not found:
+        raise BuildError(f"`{name}` is {output!r:.60}, which holds no scores.")
+    part = next((each for each in found if each.endswith(('["logits"]', ".logits"))), next(iter(found)))
+    if not found[part].is_floating_point() and found[part].dim() < 2:
+        raise BuildError(
+            f"`{part}` holds whole numbers, and no scores. Compare it as a value, without `class`."
+        )
+    return part, found[part]
 
 
 def by_sample(scores: Tensor, name: str) -> Tensor:

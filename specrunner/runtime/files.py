@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import re
+import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -46,16 +47,10 @@ def read_state(stored: Stored, folder: str) -> dict[str, Tensor]:
 
 
 def _read(stored: Stored, folder: str) -> Any:
-    path = Path(folder, stored.path)
-    reader = _READERS.get(path.suffix.lower())
+    reader = _READERS.get(Path(stored.path).suffix.lower())
     if reader is None:
         raise BuildError(f"`{stored.path}` is not a kind of file that can be read: {', '.join(_READERS)}.")
-    if not path.is_file():
-        neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
-        raise BuildError(
-            f"There is no file `{stored.path}`.{suggestion(path.name, neighbours)}",
-            f"A relative path starts at the spec's folder, so this one is {path}.",
-        )
+    path = existing(stored.path, folder)
     try:
         content = reader(path)
     except (MemoryError, PermissionError) as error:
@@ -63,6 +58,40 @@ def _read(stored: Stored, folder: str) -> Any:
     except Exception as error:
         raise _unreadable(path, stored.path, error) from error
     return content if stored.key is None else _entry(content, stored.key, stored.path)
+
+
+def existing(written: str, folder: str, *, or_folder: bool = False) -> Path:
+    """The path that the author wrote, which must be that of a regular file."""
+    path = Path(folder, written)
+    if not (path.is_file() or (or_folder and path.is_dir())):
+        neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
+        raise BuildError(
+            f"There is no file `{written}`.{suggestion(path.name, neighbours)}",
+            f"A relative path starts at the spec's folder, so this one is {path}.",
+        )
+    return path
+
+
+def archive_entries(path: Path) -> list[str]:
+    """The names inside a zip file, as torch writes them; none for any other file."""
+    if not zipfile.is_zipfile(path):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        return archive.namelist()
+
+
+def _pickle_protocol(path: Path) -> int:
+    """That of a file from `torch.save` whose pickle is whole, and otherwise 0."""
+    try:
+        if names := [name for name in archive_entries(path) if name.endswith("/data.pkl")]:
+            with zipfile.ZipFile(path) as archive:
+                start = archive.read(names[0])[:2]
+        else:
+            with path.open("rb") as file:
+                start = file.read(2)
+    except zipfile.BadZipFile:
+        return 0
+    return start[1] if len(start) == 2 and start[:1] == pickle.PROTO else 0
 
 
 def refuse_lfs_pointer(path: Path, shown: str) -> None:
@@ -74,11 +103,16 @@ def refuse_lfs_pointer(path: Path, shown: str) -> None:
 
 def _unreadable(path: Path, shown: str, error: Exception) -> BuildError:
     refuse_lfs_pointer(path, f"`{shown}`")
+    if isinstance(error, pickle.UnpicklingError) and (protocol := _pickle_protocol(path)) in (4, 5):
+        return BuildError(
+            f"`{shown}` was saved with pickle protocol {protocol}, which torch cannot load safely.",
+            "Save it again with `torch.save` and no `pickle_protocol`, or as `.safetensors`.",
+        )
     # The libraries' own messages tell the reader how to load the file unsafely.
     if isinstance(error, pickle.UnpicklingError) or re.search("allow_pickle|weights_only", str(error)):
         return BuildError(
             f"`{shown}` is damaged, or holds pickled objects or code, which are never loaded.",
-            "Save an array of numbers, a tensor or a `state_dict()`, not a whole model.",
+            "Save an array of numbers, a tensor or a `state_dict()`. A whole model goes under `op`.",
         )
     return BuildError(f"`{shown}` is not a whole {path.suffix} file of numbers: {describe(error)}")
 

@@ -189,6 +189,8 @@ class Values:
         self.symmetric: set[str] = set()
         self.random: set[str] = set()
         """The tensors whose entries the author did not choose, so that no one answer at a tie is meant."""
+        self.notes: set[str] = set()
+        """Warnings about the spec that show only once its values exist."""
         self._described = {**setup.options, **setup.given, **setup.inputs}
         self._built: dict[str, Any] = {}
         self._building: list[str] = []

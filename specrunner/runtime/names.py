@@ -42,6 +42,8 @@ def resolve(dotted: str, values: Iterable[str] = ()) -> Any:
     """Imports what `dotted` needs. `values` are other words that its first one may be a typo for."""
     first, *rest = dotted.split(".")
     found = PREDEFINED[first] if first in PREDEFINED else _import(first)
+    if found is None and rest[-1:] in (["pt2"], ["pt"], ["pth"], ["onnx"]):
+        raise BuildError(f"`{dotted}` cannot be imported. A saved model is written `op: {{file: {dotted}}}`.")
     if found is None:
         raise BuildError(_unknown_first_word(first, values))
     path = first

@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from specrunner.core.values import Call, Chain, Formula, Name, Op
+from specrunner.core.values import Call, Chain, Formula, Name, Op, Saved
 from specrunner.runtime.errors import BuildError, op_code, spec_code
 from specrunner.runtime.inputs import Values
 from specrunner.runtime.names import resolve, unshared
+from specrunner.runtime.onnx_models import OnnxModel
+from specrunner.runtime.saved_models import saved_model
 from specrunner.runtime.tensors import place
 from specrunner.runtime.torch_internals import operator_schemas
 
@@ -41,6 +43,13 @@ def build_op(op: Op, values: Values) -> Callable[..., Any]:
     built = _build(op, values, "op")
     if setup.call is None:
         check_positions(built, list(setup.inputs))
+    if isinstance(op, Saved) and saved_model(op, setup.folder, values.maker.device).dtype == setup.dtype:
+        # No cast, since some of its layers may have a dtype of their own.
+        with spec_code(f"Moving the module to {values.maker.device}"):
+            moved: nn.Module = built.to(values.maker.device)
+        return moved
+    if isinstance(built, OnnxModel):
+        raise BuildError(f"`{built.shown}` runs only in the dtype that it was saved in. Remove `dtype`.")
     if isinstance(built, nn.Module):
         with spec_code(f"Moving the module to {values.maker.device} and {setup.dtype}"):
             return place(built, values.maker.device, values.maker.dtype)
@@ -53,6 +62,8 @@ def _build(op: Op, values: Values, name: str) -> Any:
     if isinstance(op, Chain):
         links = [_build(link, values, f"{name}[{index}]") for index, link in enumerate(op.links)]
         return nn.Sequential(*(x if isinstance(x, nn.Module) else FunctionLayer(_callable(x)) for x in links))
+    if isinstance(op, Saved):
+        return _loaded(op, values)
     built = _construct(op, values, name)
     if not callable(built) and values.setup.call is None:
         made = "returns" if isinstance(op, Call) else "is"
@@ -61,6 +72,16 @@ def _build(op: Op, values: Values, name: str) -> Any:
             "To test a function, write `op: NAME` and put its arguments under `inputs` and `options`.",
         )
     return built
+
+
+def _loaded(op: Saved, values: Values) -> nn.Module:
+    model = saved_model(op, values.setup.folder, values.maker.device)
+    if model.was_training:
+        values.notes.add(
+            f"`{op.path}` was saved in training mode, so its dropout or batch norm cannot be turned off. "
+            "Call `model.eval()` before saving it."
+        )
+    return model.fresh()
 
 
 def _construct(op: Name | Call, values: Values, name: str) -> Any:
@@ -115,10 +136,13 @@ def check_positions(op: Any, inputs: Sequence[str]) -> None:
     """Raises if an input has the name of one of the op's parameters, but stands in another position."""
     if isinstance(op, nn.Sequential):
         return
-    if isinstance(op, torch.jit.ScriptModule):
+    if isinstance(op, OnnxModel):
+        names = tuple(each.name for each in op.wanted)
+        overloads: Sequence[_Parameters] = [_Parameters(names, (), len(names))]
+    elif isinstance(op, torch.jit.ScriptModule):
         schema = getattr(getattr(op, "forward", None), "schema", None)
         names = tuple(argument.name for argument in schema.arguments[1:]) if schema else ()
-        overloads: Sequence[_Parameters] = [_Parameters(names, (), len(names))]
+        overloads = [_Parameters(names, (), len(names))]
     else:
         overloads = _overloads(type(op).forward, 1) if isinstance(op, nn.Module) else _known_overloads(op)
     fitting = [overload for overload in overloads if len(inputs) <= overload.capacity] or overloads

@@ -12,16 +12,17 @@ from torch import Tensor, nn
 
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import epsilon
-from specrunner.core.values import Formula, Op, Stored
+from specrunner.core.values import Formula, Op, Stored, saved_model_in
 from specrunner.core.wording import listed
 from specrunner.runtime.errors import BuildError, OpRaised, describe, is_out_of_memory, spec_code, stack
 from specrunner.runtime.inputs import Arguments
 from specrunner.runtime.nested import tensors_in
 from specrunner.runtime.renaming import aliases, suggested_rename
+from specrunner.runtime.saved_models import in_own_dtype
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import SPARSE_LAYOUTS, arrange, as_entries, is_inexact, name_of, widened
 from specrunner.runtime.trial import Trial
-from specrunner.runtime.weights import load_weights
+from specrunner.runtime.weights import load_weights, training_mode_notes
 
 
 @contextmanager
@@ -44,6 +45,9 @@ def with_op(setup: Setup, op: Op) -> Setup:
 
     A formula replaces the test's `call` too, and one that names `model` is a call of the test's own op.
     """
+    if saved_model_in(op):
+        with as_reference():
+            return in_own_dtype(dataclasses.replace(setup, op=op, own_dtype=True))
     if not isinstance(op, Formula):
         return dataclasses.replace(setup, op=op)
     if "model" in op.names and "model" not in {**setup.inputs, **setup.options, **setup.given}:
@@ -54,7 +58,8 @@ def with_op(setup: Setup, op: Op) -> Setup:
 def build_reference(trial: Trial, setup: Setup, device: torch.device) -> Subject:
     """Builds the reference. It ignores `weights`, and `eval` unless it is a module."""
     reference = Subject(dataclasses.replace(setup, eval=False, weights=None), device, trial.draw)
-    if setup.eval:
+    # A saved model is in evaluation mode without being told, and so is what it is compared with.
+    if setup.eval or (setup.eval is None and saved_model_in(trial.setup.op)):
         for module in reference.modules().values():
             module.eval()
     trial.subjects.append(reference)
@@ -90,7 +95,16 @@ def pair_weights(subject: Subject, reference: Subject, choice: str | Stored | No
     if set(map(id, subject.parameters().values())) & set(map(id, reference.parameters().values())):
         # A factory has built both around one cached layer.
         reference.model = copy.deepcopy(reference.model)
-    if choice is None:
+    if choice is None and reference.saved and reference.setup.op != subject.setup.op:
+        choice = "own"
+        if subject.setup.eval is None and isinstance(subject.model, nn.Module):
+            subject.values.notes.update(training_mode_notes(subject.model))
+    elif choice is None and subject.saved and reference.parameters() and not subject.parameters():
+        raise BuildError(
+            f"`{subject.saved.path}` has no weights that could be copied to the reference.",
+            "Under `matches`, write `weights: own` if the reference loads its own, or `weights: FILE`.",
+        )
+    elif choice is None:
         _refuse_to_overwrite(subject, reference)
     elif not reference.parameters() and not reference.buffers():
         raise BuildError("`weights` under `matches` has no effect, since the reference has no weights.")

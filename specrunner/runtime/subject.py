@@ -6,7 +6,6 @@ import dataclasses
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
 from types import CoroutineType, GeneratorType
 from typing import Any
 
@@ -14,16 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from specrunner.core.modes import TRAINING_MODES
 from specrunner.core.setups import Setup
-from specrunner.core.values import Formula, Value
+from specrunner.core.values import Formula, Stored, Value, saved_model_in
 from specrunner.runtime.errors import BuildError, op_code
 from specrunner.runtime.inputs import Arguments, Values
 from specrunner.runtime.names import resolve, used_by
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.ops import build_op
+from specrunner.runtime.saved_models import in_own_dtype
 from specrunner.runtime.seeds import derived_seed, seed_globals
 from specrunner.runtime.tensors import dtype_named, is_inexact, name_of, widest
-from specrunner.runtime.weights import load_weights, move_off_constants
+from specrunner.runtime.weights import load_weights, move_off_constants, training_mode_notes
 
 
 class Subject:
@@ -38,13 +39,16 @@ class Subject:
         *,
         wide: bool = False,
     ) -> None:
-        self.setup = setup
+        self.setup = setup = in_own_dtype(setup)
         self.device = device
         self.draw = draw
         for module in setup.imports:
             resolve(module.dotted)
         self.values = Values(setup, device, draw, wide=wide)
         self.arguments = Arguments.drawn(self.values)
+        self.saved = saved_model_in(setup.op)
+        if self.saved and not self.saved.has_gradients:
+            self.arguments = self.arguments.map(lambda _, tensor: tensor.detach())
         seed_globals(setup.seed if op_seed is None else op_seed, device)
         self.model = build_op(setup.op, self.values if draw == 0 else Values(setup, device, 0, wide=wide))
         self.perturb: Callable[[Tensor], Tensor] | None = None
@@ -115,8 +119,8 @@ class Subject:
         return {name: tensor for name, tensor in self.tensors().items() if tensor.requires_grad}
 
     def move_off_constants(self) -> None:
-        """Gives random values to weights that start as constants, unless the test sets `weights`."""
-        if self.setup.weights is None:
+        """Gives random values to weights that start as constants, unless the spec chose them."""
+        if self.setup.weights is None and not self.saved:
             move_off_constants(self.parameters(), self.setup.seed)
 
     def seed_call(self, salt: str = "") -> None:
@@ -180,17 +184,6 @@ class Subject:
             )
         return output
 
-    def invoke_with(
-        self, tensors: Mapping[str, Tensor], invoke: Callable[[Arguments], Any] | None = None
-    ) -> Any:
-        """`invoke` or a stand-in, with the named arguments, parameters and buffers replaced for one call."""
-        call = invoke or self.invoke
-        arguments = self.arguments.map(lambda name, tensor: tensors.get(name, tensor))
-        if not self._slots:
-            return call(arguments)
-        state = {slot: tensors[name] for name, slot in self._slots.items() if name in tensors}
-        return torch.func.functional_call(self._holder, state, (lambda: call(arguments),))
-
     def autocast(self) -> AbstractContextManager[Any]:
         """The autocast that the test's `settings` ask for, if any."""
         dtype = self.setup.settings.autocast
@@ -204,18 +197,6 @@ class Subject:
             for name, tensor in named(module)
         }
         return {self.aliases.get(name, name): each for name, each in state.items()} if self.aliases else state
-
-    @cached_property
-    def _holder(self) -> nn.Module:
-        return _Holder(self.modules().values())
-
-    @cached_property
-    def _slots(self) -> dict[str, str]:
-        """For each parameter and buffer, its name inside `_holder`."""
-        if not self.modules():
-            return {}
-        held = {id(t): slot for slot, t in (*self._holder.named_parameters(), *self._holder.named_buffers())}
-        return {name: held[id(tensor)] for name, tensor in (self.parameters() | self.buffers()).items()}
 
     def _prepare_modules(self) -> None:
         setup, modules = self.setup, self.modules()
@@ -232,10 +213,5 @@ class Subject:
             if not isinstance(self.model, nn.Module):
                 raise BuildError("`weights` has no effect, since the op is not a module. Remove it.")
             load_weights(self.model, setup.weights, Values(setup, self.device, 0))
-
-
-class _Holder(nn.ModuleList):
-    """Lets `functional_call` replace the state of several modules around any piece of code."""
-
-    def forward(self, code: Callable[[], Any]) -> Any:
-        return code()
+            if isinstance(setup.weights, Stored) and setup.eval is None and setup.mode not in TRAINING_MODES:
+                self.values.notes.update(training_mode_notes(self.model))

@@ -17,6 +17,7 @@ from specrunner.core.results import Status, Verdict, on_draw
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import Bounds
 from specrunner.runtime.errors import from_exception
+from specrunner.runtime.saved_models import in_own_dtype
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import name_of
 
@@ -68,14 +69,20 @@ def code_of(check: Check) -> ModuleType:
 
 def run_check(trial: Trial, check: Callable[[Trial], Verdict] | None = None) -> Verdict:
     """Runs the draws that `repeat` asks for, from the trial's own, and stops at one that does not pass."""
-    first, repeat = trial.draw, trial.setup.repeat
+    first, repeat, planned_dtype = trial.draw, trial.setup.repeat, trial.setup.dtype
     for trial.draw in range(first, first + repeat):
         trial.subjects.clear()
         try:
+            trial.setup = in_own_dtype(trial.setup)
             verdict = (check or code_of(trial.check).check)(trial)
         except (Exception, SystemExit) as error:
             trial.error = error
             verdict = from_exception(error)
         if verdict.status is not Status.PASSED:
             break
+    notes = sorted({note for subject in trial.subjects for note in subject.values.notes})
+    if trial.setup.dtype != planned_dtype:
+        notes.append(f"The saved model ran in its own dtype, {trial.setup.dtype}.")
+    if notes:
+        verdict = dataclasses.replace(verdict, notes=(*verdict.notes, *notes))
     return on_draw(verdict, trial.draw - first + 1, repeat)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -49,6 +49,19 @@ def move_off_constants(parameters: Mapping[str, Tensor], seed: int) -> None:
             share = torch.as_tensor(random.uniform(0.1, 0.4, tuple(parameter.shape)), dtype=torch.float64)
             # Towards zero from a constant and upwards from zero, so that scales and probabilities stay valid.
             parameter.copy_(first * (1 - share) if first else share)
+
+
+def training_mode_notes(module: nn.Module) -> Iterator[str]:
+    """Warns if the module has a layer that acts as in training."""
+    for name, layer in module.named_modules():
+        kind = type(layer).__name__
+        is_dropout = "Dropout" in kind and getattr(layer, "p", 1) > 0
+        if layer.training and (is_dropout or "BatchNorm" in kind):
+            yield (
+                f"{f'`{name}`' if name else 'The op'} is a {kind} in training mode. "
+                "Write `eval: true` to run the model as it is used, or `eval: false` if you mean this."
+            )
+            return
 
 
 def _load_file(module: nn.Module, state: dict[str, Tensor], path: str) -> None:

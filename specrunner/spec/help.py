@@ -110,6 +110,8 @@ def _key(path: str, written: Schema, parent: Schema | None = None) -> Key:
     facts = (*_facts(path.rpartition(".")[2], schema, parent or {}), *described_choices(schema))
     if path == "cases":
         inner = definition("row")
+    elif path == "op":
+        inner = {"properties": definition("savedModel")["properties"]}
     elif path == "matrix":
         inner = {"properties": {**schema["properties"], **definition("range")["properties"]}}
     else:

@@ -11,7 +11,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from specrunner.core.checks import ANY_DTYPE
-from specrunner.core.values import Call, Chain, Computed, Dict, Filled, Formula, Name, Stored, Traits, Written
+from specrunner.core.values import (
+    Call,
+    Chain,
+    Computed,
+    Dict,
+    Filled,
+    Formula,
+    Name,
+    Saved,
+    Stored,
+    Traits,
+    Written,
+)
 from specrunner.core.wording import abridged
 from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem
 from specrunner.spec.rules import Rule
@@ -59,6 +71,8 @@ def plain(value: Any) -> Any:
             return text
         case Call(dotted=name, args=args, kwargs=kwargs):
             return {name: plain({"args": args, **kwargs} if kwargs else args)}
+        case Saved(path=path, trusted=trusted):
+            return {"file": path, "trusted": trusted}
         case Chain(links=links):
             return plain(links)
         case Dict(entries=entries):

@@ -22,6 +22,7 @@ from specrunner.core.values import (
     Filled,
     Formula,
     Name,
+    Saved,
     Stored,
     TensorValue,
     Value,
@@ -38,6 +39,8 @@ def spelled(value: Any, *, nested: bool = False) -> str:
             return _mapping(_tensor_keys(value))
         case Name(dotted):
             return dotted
+        case Saved(path, trusted):
+            return _mapping({"file": path, **({"trusted": True} if trusted else {})})
         case Chain(links):
             return spelled(list(links))
         case Formula():
@@ -119,7 +122,7 @@ def _is_built(value: Value) -> bool:
 
 def spelled_test(name: str, setup: Setup, check: Check) -> str:
     """An entry of `tests` that runs this check on this setup, and uses no variable."""
-    left_out = ("folder", "import_paths", "run_seed", "retries", "dtype")
+    left_out = ("folder", "import_paths", "run_seed", "retries", "dtype", "own_dtype")
     keys = {key: value for key, value in changed_fields(setup).items() if key not in left_out}
     formulas = [
         each for each in parts_of([*keys.values(), dict(check.settings)]) if isinstance(each, Formula)
@@ -128,7 +131,7 @@ def spelled_test(name: str, setup: Setup, check: Check) -> str:
         key: value for each in formulas for key, value in each.variables.items() if _is_built(value)
     }:
         keys["given"] = {**setup.given, **built}
-    keys |= {"dtype": setup.dtype, "hunt": False}
+    keys |= {"hunt": False} if setup.own_dtype else {"dtype": setup.dtype, "hunt": False}
     if check.test_tolerances:
         keys["tolerance"] = _tolerances(check.test_tolerances)
     # A name is prose, in which a dollar sign is no variable.

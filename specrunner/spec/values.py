@@ -17,6 +17,7 @@ from specrunner.core.values import (
     Formula,
     Name,
     Op,
+    Saved,
     Stored,
     TensorValue,
     Traits,
@@ -45,6 +46,7 @@ _SOURCES = ("shape", "values", "file", "formula", "dict")
 _RESULTS = frozenset({"output", "model", "grad", "loss", "rank", "world_size", "replica"})
 _CALL = re.compile(r"[-(\s]*[\w.]+\(")
 _PREDEFINED = re.compile(r"(?<![\w.$])(?:torch|nn|F|np|math)\.\w")
+_MODEL_FILE = re.compile(r"[\w./-]*[/-][\w.-]+\.(?:pt2|pth?|onnx)")
 _CALL_EXAMPLE = "{nn.Linear: {in_features: 4, out_features: 2}}"
 
 
@@ -132,9 +134,14 @@ def read_op(node: Node, scope: Scope, rule: Rule) -> Op:
         if not node.items:
             raise Problem(node, f"{rule.label} is an empty list. List the layers to apply, or name one op.")
         return Chain(tuple(read_all(rule.language["op"], node.items, scope)))
+    if isinstance(node, Entries) and "file" in node.keys:
+        fields = read_object(node, scope, rule.language["savedModel"])
+        return Saved(fields["file"], fields.get("trusted", False))
     if not isinstance(node, Scalar):
         return _call(mapping(node, rule), scope, rule)
     text = expressions.prose_of(node).strip()
+    if _MODEL_FILE.fullmatch(text) and not scope.is_named_value(re.split(r"\W", text)[0]):
+        raise Problem(node, f"A saved model is named with `file`:\n{{file: {text}}}")
     if not text or (node.plain and text in words.NULLS):
         raise rule.mismatch(node, "a name such as `torch.sin`")
     if DOTTED.fullmatch(text) and not scope.is_named_value(name_in_formulas(text.partition(".")[0])):
@@ -146,6 +153,15 @@ def read_op(node: Node, scope: Scope, rule: Rule) -> Op:
     if not formula.names and not formula.variables:
         raise rule.mismatch(node, "a name such as `torch.sin`, or a formula over the inputs")
     return formula
+
+
+def names_saved_model(node: Node | None, scope: Scope) -> bool:
+    """Whether an op, which is yet to be read, is a saved model or has one in its chain."""
+    quiet = Scope([], scope.variables)
+    found = quiet.attempt(quiet.follow, node) if node and node.has_dollar else node
+    if isinstance(found, Items):
+        return any(names_saved_model(item, scope) for item in found.items)
+    return isinstance(found, Entries) and "file" in found.keys
 
 
 def read_dotted_name(node: Node, scope: Scope, rule: Rule) -> Name:
@@ -186,6 +202,13 @@ def read_factory_or_formula(node: Node, scope: Scope, rule: Rule) -> Name | Call
 
 
 def _call(entries: Entries, scope: Scope, rule: Rule) -> Call:
+    test_keys = rule.language["test"].properties
+    if len(entries.keys) > 1 and (misplaced := [key for key in entries.keys if key in test_keys]):
+        raise Problem(
+            entries.keys[misplaced[0]],
+            f"`{misplaced[0]}` is a key of the test: line it up with the test's `name`. "
+            "If it is an argument of the call, indent it under the dotted name.",
+        )
     if len(entries.keys) != 1:
         raise Problem(
             entries,

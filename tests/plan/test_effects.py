@@ -12,6 +12,9 @@ LEAST_SETTINGS = {
     "raises": "{type: E}",
     "budget": "{time: 1}",
     "matches": "{dtype: half}",
+    "invariant": "{change: {x: mirror}}",
+    "monotonic": "{with: x}",
+    "trains_like": "{steps: 2}",
 }
 
 
