@@ -15,26 +15,28 @@ from typing import Annotated
 import typer
 
 from specrunner.cli import authoring, inspection, merge, run
+from specrunner.cli.help import Command, Group
 from specrunner.core.diagnostics import EXHAUSTED, UsageError
 from specrunner.core.results import ExitCode
 from specrunner.version import __version__
 
 app = typer.Typer(
     name="specrunner",
+    cls=Group,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.run)
-app.command("merge")(merge.merge)
-app.command("validate")(inspection.validate)
-app.command("list")(inspection.list_cases)
-app.command("init")(authoring.init)
-app.command("new")(authoring.new)
-app.command("explain")(authoring.explain)
-app.command("export")(authoring.export)
-app.command("schema")(inspection.schema)
-app.command("doctor")(inspection.doctor)
+app.command("run", cls=Command)(run.run)
+app.command("merge", cls=Command)(merge.merge)
+app.command("validate", cls=Command)(inspection.validate)
+app.command("list", cls=Command)(inspection.list_cases)
+app.command("init", cls=Command)(authoring.init)
+app.command("new", cls=Command)(authoring.new)
+app.command("explain", cls=Command)(authoring.explain)
+app.command("export", cls=Command)(authoring.export)
+app.command("schema", cls=Command)(inspection.schema)
+app.command("doctor", cls=Command)(inspection.doctor)
 
 
 def _show_version(asked: bool) -> None:

@@ -108,9 +108,10 @@ def doctor() -> None:
 
 
 async def _machine_facts() -> tuple[dict[str, str], str | None]:
-    """Facts by label, and why no worker can start, if that is so."""
+    """Facts by label, and what keeps workers from starting or a device from being used."""
+    from specrunner.execute.cores import usable_cores
     from specrunner.execute.engines.local import LocalEngine
-    from specrunner.execute.interface import EngineFailed, EngineOptions, usable_cores
+    from specrunner.execute.interface import EngineFailed, EngineOptions
     from specrunner.execute.process.servers import START_METHOD_VARIABLE, start_method
 
     facts = {
@@ -124,15 +125,17 @@ async def _machine_facts() -> tuple[dict[str, str], str | None]:
     engine = LocalEngine(EngineOptions())
     try:
         machine = await engine.machine()
+        ready = time.monotonic() - started
+        await engine.try_accelerators()
     except EngineFailed as error:
         return facts, str(error)
     finally:
         await engine.close()
-    facts |= {"first worker": f"ready in {time.monotonic() - started:.1f} s", **machine.versions}
+    facts |= {"first worker": f"ready in {ready:.1f} s", **machine.versions}
     facts["devices"] = engine.properties["devices"]
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         facts["CUDA_VISIBLE_DEVICES"] = visible or "(empty, which hides every GPU)"
     facts["backends"] = (
         ", ".join(machine.backends) or f"none, so {listed(sorted(RANK_PROCESS_MODES))} cannot run"
     )
-    return facts, None
+    return facts, "\n".join(map(printable, engine.warnings)) or None

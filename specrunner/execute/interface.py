@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
-
-import psutil
 
 from specrunner.core.cases import Job
 from specrunner.core.results import Result
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_CPU_QUOTA_FILES = (
-    ("/sys/fs/cgroup/cpu.max",),
-    ("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"),
-)
 
 
 class EngineFailed(Exception):
@@ -65,15 +57,5 @@ class EngineOptions:
     """How many the engine may use; `None` for all that its process may."""
     working_folder: str | None = None
     """The workers' own; `None` for that of the engine's process."""
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, within any CPU quota of its container."""
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-    for names in _CPU_QUOTA_FILES:
-        if Path(names[0]).exists():
-            quota, period = " ".join(Path(name).read_text() for name in names).split()
-            if quota.isdigit():
-                return min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    withheld_variables: tuple[str, ...] = ()
+    """Those of the engine's environment that its workers must not inherit."""

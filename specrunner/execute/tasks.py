@@ -14,6 +14,7 @@ from specrunner.core.modes import MODES
 from specrunner.core.results import KNOWN_FAILURE, Result, Status, Verdict
 from specrunner.core.setups import Setup
 
+DEVICE_ERROR = "DeviceError"
 # Another attempt cannot mend the spec.
 _NOT_RETRIED = frozenset({"SpecError", "UnexpectedPass"})
 
@@ -83,6 +84,18 @@ def needs_device_alone(cases: Iterable[Case]) -> bool:
     return any(case.check.manifest.alone for case in cases)
 
 
+def device_used(setup: Setup, case: Case) -> str:
+    """The case's device or, for one on the CPU, a GPU that its check, a tensor or `requires` asks for."""
+    if setup.device != "cpu":
+        return setup.device
+    values = (*setup.inputs.values(), *setup.options.values(), *setup.given.values())
+    traits = filter(None, (getattr(value, "traits", None) for value in values))
+    named = (case.check.settings.get("device"), *(each.device for each in traits))
+    return next(
+        (name for name in named if name not in (None, "cpu")), "cuda" if setup.requires.gpus else "cpu"
+    )
+
+
 def replicas_of(setup: Setup) -> int:
     """How many ranks or replicas the setup has; 1 in a mode that has none."""
     return setup.parallel.world_size if setup.parallel and not is_pool(setup) else 1
@@ -140,10 +153,6 @@ class ResultCollector:
         pairs = zip(task.cases, verdicts, strict=True)
         again = tuple(case for case, verdict in pairs if not self.add(task.setup, case, verdict, attempt))
         return dataclasses.replace(task, cases=again) if again else None
-
-    def skip(self, case: Case, reason: str) -> None:
-        """Reports a case that this machine cannot run."""
-        self._report(Result(case.info, Verdict(Status.SKIPPED, reason)))
 
 
 def _holds(verdict: Verdict, words: str) -> bool:

@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import os
 from collections import Counter, deque
+from pathlib import Path
 from types import SimpleNamespace
 
 from specrunner.core.results import OUT_OF_MEMORY, Status, Verdict
@@ -78,3 +80,9 @@ class Worker:
     def kill(self):
         del self.machine.busy[self]
         self.exited.set_result(-9)
+
+
+def with_gpus(gpus, **env):
+    """The environment in which real workers find the imaginary accelerators of `driver/sitecustomize.py`."""
+    folders = [str(Path(__file__).parent / "driver"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(folders), "IMAGINARY_GPUS": gpus, **env}

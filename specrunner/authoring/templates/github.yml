@@ -12,8 +12,8 @@ jobs:
       # specrunner is not on PyPI. This is a git+https URL, or the path of a wheel or a clone in this repository.
       SPECRUNNER_SOURCE: '@SOURCE@'
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: '3.12'
       - name: Install
@@ -24,7 +24,7 @@ jobs:
         run: specrunner run --junit reports/junit.xml --html reports/report.html
       - name: Publish the JUnit file and the report
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: spec-reports
           path: reports/

@@ -30,6 +30,7 @@ from specrunner.execute.tasks import (
     Done,
     ResultCollector,
     Task,
+    device_used,
     needs_device_alone,
     replicas_of,
     tasks_of,
@@ -262,9 +263,9 @@ def worker_kind(setup: Setup, *, training: bool = False, owner: str = "") -> Wor
 
 
 def _device_to_hold(task: Task, scheduler: Scheduler) -> str:
-    """A case on the CPU whose check names a GPU, as `matches` may for its reference, needs a slot there."""
-    named: str = task.cases[0].check.settings.get("device", "cpu")
-    return named if task.setup.device == "cpu" and scheduler.candidates(named) else task.setup.device
+    """A case on the CPU that uses a GPU, as `matches` may for its reference, needs a slot there."""
+    used = device_used(task.setup, task.cases[0])
+    return used if scheduler.candidates(used) else task.setup.device
 
 
 def start_single_jobs(context: RunContext, jobs: Iterable[Job]) -> None:

@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
@@ -17,12 +18,21 @@ from importlib import metadata
 from specrunner.core.cases import Job
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.findings import Finding
-from specrunner.core.results import Result, Status, Verdict, differing_versions, joined_properties, verdict_of
+from specrunner.core.results import (
+    Result,
+    Verdict,
+    differing_versions,
+    joined_properties,
+    skipped,
+    verdict_of,
+)
 from specrunner.core.setups import Setup
+from specrunner.core.wording import counted
 from specrunner.execute.engines import dask_worker
 from specrunner.execute.engines.dask_connection import Connection, MachineLost
-from specrunner.execute.engines.dask_worker import Bundle, pack
+from specrunner.execute.engines.dask_worker import Bundle, Fit, pack
 from specrunner.execute.interface import Engine, EngineFailed, EngineOptions, first_cause
+from specrunner.execute.tasks import device_used, replicas_of
 from specrunner.version import __version__
 
 _POLL_SECONDS = 0.25
@@ -48,7 +58,7 @@ class ClusterEngine(Engine):
     """Runs jobs on the workers of a Dask scheduler."""
 
     def __init__(self, address: str, options: EngineOptions, wait: float) -> None:
-        """`wait` is how long a run may go without a worker that can take what is left."""
+        """`wait` is how long a run waits for a worker that can take what is left."""
         for flag in ("update_snapshots", "in_process", "pdb"):
             if getattr(options, flag):
                 raise UsageError(
@@ -96,28 +106,32 @@ class _JobQueue:
         self._group_of = {needs: index for index, needs in enumerate(groups)}
         self.setups = [group[0].setup for group in self._groups]
         """One from each group, so that a machine can say which groups it can run."""
-        self._unmet: dict[str, Sequence[str | None]] = {}
-        self._reasons: dict[int, str] = {}
+        self.uses_gpus = any(device_used(job.setup, case) != "cpu" for job in jobs for case in job.cases)
+        self.opening: set[str] = set()
+        """Machines that have joined, and have not yet said what they can run."""
+        self._fits: dict[str, Sequence[Fit]] = {}
+        self._verdicts: dict[int, Verdict] = {}
         self._once_possible: set[int] = set()
         self._lost_with: dict[int, str] = {}
         self.unfinished = len(jobs)
 
-    def add_machine(self, machine: str, unmet: Sequence[str | None]) -> None:
-        self._unmet[machine] = unmet
-        self._reasons |= {group: reason for group, reason in enumerate(unmet) if reason}
-        self._once_possible |= {group for group, reason in enumerate(unmet) if not reason}
+    def add_machine(self, machine: str, fits: Sequence[Fit]) -> None:
+        self._fits[machine] = fits
+        for group, fit in enumerate(fits):
+            if not (verdict := _unmet(self.setups[group], fit)):
+                self._once_possible.add(group)
+            elif group not in self._verdicts or verdict.status.is_bad:
+                self._verdicts[group] = verdict
 
     def remove_machine(self, machine: str) -> None:
-        self._unmet.pop(machine, None)
+        self._fits.pop(machine, None)
 
     def take(self, machine: str, most: int, concurrency: int) -> list[Job]:
         """Up to `most` jobs, leaving a share for the other consumers. Jobs that few can run go first."""
-        groups = [
-            index for index, reason in enumerate(self._unmet[machine]) if self._groups[index] and not reason
-        ]
+        groups = [index for index, jobs in enumerate(self._groups) if jobs and self._suits(machine, index)]
         if not groups:
             return []
-        group = self._groups[min(groups, key=self._able_machines)]
+        group = self._groups[min(groups, key=lambda index: len(self._able_machines(index)))]
         if id(group[0]) in self._lost_with:
             # Alone, so that a job that kills machines cannot take others with it twice.
             return [group.popleft()]
@@ -151,14 +165,30 @@ class _JobQueue:
         )
         return waiting == self.unfinished
 
-    def skip_unmet(self) -> None:
-        """Skips the jobs that no machine was ever able to run, but not those that a lost one was."""
-        for index in self._reasons.keys() - self._once_possible:
+    def end_unmet(self) -> int:
+        """Ends the jobs that no machine was ever able to run, and counts their cases."""
+        cases = 0
+        for index in self._verdicts.keys() - self._once_possible:
             while self._groups[index]:
-                self._end(self._groups[index].popleft(), Verdict(Status.SKIPPED, self._reasons[index]))
+                cases += len((job := self._groups[index].popleft()).cases)
+                self._end(job, self._verdicts[index])
+        return cases
 
-    def _able_machines(self, group: int) -> int:
-        return sum(unmet[group] is None for unmet in self._unmet.values())
+    def _able_machines(self, group: int) -> list[str]:
+        return [
+            machine for machine, fits in self._fits.items() if not _unmet(self.setups[group], fits[group])
+        ]
+
+    def _suits(self, machine: str, group: int) -> bool:
+        """Ranks share GPUs only if no machine has more of them."""
+        setup, fit = self.setups[group], self._fits[machine][group]
+        if _unmet(setup, fit):
+            return False
+        if setup.device == "cpu" or fit.gpus == replicas_of(setup):
+            return True
+        return not self.opening and all(
+            self._fits[other][group].gpus <= fit.gpus for other in self._able_machines(group)
+        )
 
     def _end(self, job: Job, verdict: Verdict) -> None:
         self.unfinished -= 1
@@ -167,7 +197,21 @@ class _JobQueue:
 
 
 def _needs(setup: Setup) -> object:
-    return setup.device, setup.requires, setup.import_paths, tuple(setup.env.items())
+    """All that decides which machines can run the setup."""
+    on_gpus = setup.device != "cpu" and (setup.dtype, setup.mode, replicas_of(setup), _needs_nccl(setup))
+    return setup.device, setup.requires, setup.import_paths, tuple(setup.env.items()), on_gpus
+
+
+def _needs_nccl(setup: Setup) -> bool:
+    return setup.device != "cpu" and setup.parallel is not None and setup.parallel.backend == "nccl"
+
+
+def _unmet(setup: Setup, fit: Fit) -> Verdict | None:
+    if not fit.unmet and _needs_nccl(setup) and fit.gpus < (ranks := replicas_of(setup)):
+        return skipped(
+            f"Needs a Dask worker with {counted(ranks, 'GPU')}, since the test has `backend: nccl`."
+        )
+    return fit.unmet
 
 
 def _noted(result: Result, note: str) -> Result:
@@ -201,7 +245,6 @@ class _Dispatcher:
         self._info = info
         self._threads: dict[str, int] = {}
         self._serving: dict[str, asyncio.Task[None]] = {}
-        self._opening: set[str] = set()
         self._unusable: dict[str, str] = {}
         self._changed = asyncio.Event()
         self._supervisor: asyncio.Task[None] | None = None
@@ -209,14 +252,16 @@ class _Dispatcher:
     async def run(self, wait: float) -> None:
         self._supervisor = asyncio.current_task()
         request = self._connection.ask_for_workers()
-        deadline = time.monotonic() + wait
+        deadline = last_to_join = time.monotonic() + wait
         async with asyncio.TaskGroup() as tasks:
             while self._queue.unfinished:
                 await self._update_workers(tasks)
-                if self._opening or not self._queue.is_stuck():
+                if self._queue.opening or not self._queue.is_stuck():
                     deadline = time.monotonic() + wait
                 else:
-                    self._fail_if_hopeless(wait, is_late=time.monotonic() > deadline)
+                    if (now := time.monotonic()) > last_to_join:
+                        self._end_unmet(wait)
+                    self._fail_if_hopeless(wait, is_late=now > deadline)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._until_finished(), _POLL_SECONDS)
             for task in self._serving.values():
@@ -231,11 +276,17 @@ class _Dispatcher:
             elif worker not in self._threads and not task.cancelling():
                 task.cancel()
         for worker in self._threads.keys() - self._serving.keys() - self._unusable.keys():
-            self._opening.add(worker)
+            self._queue.opening.add(worker)
             self._serving[worker] = tasks.create_task(self._serve(worker, self._threads[worker]))
 
+    def _end_unmet(self, wait: float) -> None:
+        if cases := self._queue.end_unmet():
+            self._info.warnings.append(
+                f"No Dask worker that joined within {wait:g} s can run {counted(cases, 'case')}. "
+                "--cluster-wait sets that time."
+            )
+
     def _fail_if_hopeless(self, wait: float, *, is_late: bool) -> None:
-        self._queue.skip_unmet()
         if not self._queue.unfinished:
             return
         if self._threads and self._threads.keys() <= self._unusable.keys():
@@ -260,32 +311,42 @@ class _Dispatcher:
 
     async def _serve(self, worker: str, threads: int) -> None:
         connection, options = self._connection, dataclasses.replace(self._options, cores=threads)
+        key, needs = uuid.uuid4().hex, (self._queue.setups, self._queue.uses_gpus)
         try:
             bundle = await connection.send(worker, self._bundle)
-            held = connection.submit(worker, dask_worker.open_host, bundle, options, self._queue.setups)
-            lease: dask_worker.Lease = await connection.result(held)
+            lease = connection.submit(
+                worker, dask_worker.open_host, key, bundle, options, *needs, pinned=True
+            )
+            await connection.wait(lease)
+            if not (
+                host := await connection.result(connection.submit(worker, dask_worker.describe_host, key))
+            ):
+                raise MachineLost
         except MachineLost:
             return
         except Exception as error:
             self._leave_out(worker, error)
             return
         finally:
-            self._opening.discard(worker)
-        self._info.properties[f"{worker} ({lease.name})"] = lease.properties
-        self._queue.add_machine(worker, lease.unmet)
+            self._queue.opening.discard(worker)
+            self._notify()
+        self._info.properties[f"{worker} ({host.name})"] = host.properties
+        self._info.warnings += (f"On the Dask worker {worker}: {warning}" for warning in host.warnings)
+        self._queue.add_machine(worker, host.fits)
         try:
             async with asyncio.TaskGroup() as consumers:
                 for _ in range(threads):
-                    consumers.create_task(self._consume(worker, lease.key))
+                    consumers.create_task(self._consume(worker, key))
         except* MachineLost:
             pass
         except* EngineFailed as errors:
             self._leave_out(worker, first_cause(errors))
         finally:
             self._queue.remove_machine(worker)
+            self._notify()
             if worker in self._threads:
-                await connection.call_at_once(worker, dask_worker.close_host, lease.key)
-            held.release()
+                await connection.call_at_once(worker, dask_worker.close_host, key)
+            lease.release()
 
     async def _consume(self, worker: str, key: str) -> None:
         size = 1

@@ -79,8 +79,13 @@ class Connection:
         with _losses():
             return await self._client.scatter(pickle.dumps(value), workers=[worker], hash=False)
 
-    def submit(self, worker: str, function: Callable[..., Any], *arguments: object) -> Any:
-        """Starts a call. The worker holds its result for as long as the returned future lives."""
+    def submit(
+        self, worker: str, function: Callable[..., Any], *arguments: object, pinned: bool = False
+    ) -> Any:
+        """Starts a call. The worker holds its result for as long as the returned future lives.
+
+        A `pinned` result is an actor, which Dask neither spills to disk nor moves to another worker.
+        """
         pickles = [each if isinstance(each, distributed.Future) else pickle.dumps(each) for each in arguments]
         key = f"specrunner-{function.__name__}-{uuid.uuid4().hex}"
         return self._client.submit(
@@ -91,7 +96,14 @@ class Connection:
             key=key,
             workers=[worker],
             pure=False,
+            actor=pinned,
         )
+
+    async def wait(self, future: Any) -> None:
+        """Waits for a call and raises its error, but leaves its result on the worker."""
+        with _losses():
+            if error := await future.exception():
+                raise error
 
     async def result(self, future: Any) -> Any:
         """Waits for a call's result. Raises `MachineLost` if its worker goes away."""

@@ -9,9 +9,10 @@ import asyncio
 import contextlib
 import dataclasses
 import io
+import multiprocessing
+import os
 import shutil
 import socket
-import uuid
 import weakref
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -25,11 +26,19 @@ from specrunner.core.setups import Setup
 from specrunner.core.values import Stored
 from specrunner.execute.engines.local import LocalEngine, make_scratch_folder
 from specrunner.execute.interface import EngineOptions, first_cause
-from specrunner.execute.tasks import ResultCollector
+from specrunner.execute.scheduler import matching_devices
+from specrunner.execute.tasks import ResultCollector, replicas_of
 from specrunner.plan.dependencies import files_by_spec, installed_from_here, written_in
 from specrunner.version import __version__
 
 LARGEST_BUNDLE = 10**9
+_NANNY_DEFAULTS = {
+    "MALLOC_TRIM_THRESHOLD_": "65536",
+    "MKL_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "6640",
+}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -116,15 +125,28 @@ class UnpackedBundle:
         return dataclasses.replace(verdict, headline=headline, details=tuple(details))
 
 
-@dataclasses.dataclass(frozen=True)
 class Lease:
-    """Describes an open host. The host closes when Dask drops this, and so also when the client dies."""
+    """Keeps a host open. The host closes when Dask drops this, and so also when the client dies."""
 
-    key: str
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """How well a host suits a setup."""
+
+    unmet: Verdict | None
+    """What its cases would get, if the host cannot run them."""
+    gpus: int
+    """How many of its ranks or replicas would have a GPU of their own."""
+
+
+@dataclasses.dataclass(frozen=True)
+class HostDescription:
+    """An open host's name, versions and devices, and its fit for each setup that it was opened with."""
+
     name: str
     properties: Mapping[str, str]
-    unmet: Sequence[str | None]
-    """For each setup that was asked about, why the host cannot run it."""
+    warnings: Sequence[str]
+    fits: Sequence[Fit]
 
 
 class _Host:
@@ -135,34 +157,59 @@ class _Host:
         except BaseException:
             shutil.rmtree(scratch)
             raise
-        options = dataclasses.replace(options, working_folder=self.files.working_folder)
+        options = dataclasses.replace(
+            options, working_folder=self.files.working_folder, withheld_variables=_set_by_nanny()
+        )
         self.engine = LocalEngine(options, scratch)
         self.running: set[asyncio.Task[None]] = set()
         self.resources = contextlib.AsyncExitStack()
         self.resources.push_async_callback(self.engine.close)
 
-    async def start(self, setups: Sequence[Setup]) -> list[str | None]:
-        unmet = [await self.engine.unmet(self.files.job(Job(setup, ())).setup) for setup in setups]
-        uses_gpus = any(setup.device != "cpu" for setup in setups)
+    async def start(self, setups: Sequence[Setup], uses_gpus: bool) -> None:
+        if uses_gpus:
+            await self.engine.try_accelerators()
+        fits = [await self._fit(self.files.job(Job(setup, ())).setup) for setup in setups]
+        properties = {"specrunner": __version__, **self.engine.properties}
+        self.description = HostDescription(socket.gethostname(), properties, self.engine.warnings, fits)
         self.run_jobs = self.resources.enter_context(self.engine.fresh_workers(uses_gpus=uses_gpus))
-        return unmet
+
+    async def _fit(self, setup: Setup) -> Fit:
+        unmet, replicas = await self.engine.unmet(setup), replicas_of(setup)
+        return Fit(unmet, min(replicas, len(matching_devices(setup.device, self.engine.accelerators))))
+
+
+def _set_by_nanny() -> tuple[str, ...]:
+    """Dask's defaults suit its own tasks.
+
+    They would hold a large op to one thread, and slow its allocations.
+    """
+    if multiprocessing.parent_process() is None:
+        return ()
+    return tuple(name for name, value in _NANNY_DEFAULTS.items() if os.environ.get(name) == value)
 
 
 _hosts: dict[str, _Host] = {}
 
 
-async def open_host(bundle: Bundle, options: EngineOptions, setups: Sequence[Setup]) -> Lease:
-    """Unpacks the bundle, starts a local engine, and says which of `setups` this machine can run."""
-    key, loop = uuid.uuid4().hex, asyncio.get_running_loop()
+async def open_host(
+    key: str, bundle: Bundle, options: EngineOptions, setups: Sequence[Setup], uses_gpus: bool
+) -> Lease:
+    """Unpacks the bundle and starts a local engine, under a key that no other run has."""
+    loop = asyncio.get_running_loop()
     host = _hosts[key] = _Host(bundle, options)
     try:
-        unmet = await host.start(setups)
+        await host.start(setups, uses_gpus)
     except BaseException:
         await close_host(key)
         raise
-    lease = Lease(key, socket.gethostname(), {"specrunner": __version__, **host.engine.properties}, unmet)
+    lease = Lease()
     weakref.finalize(lease, lambda: asyncio.run_coroutine_threadsafe(close_host(key), loop)).atexit = False
     return lease
+
+
+async def describe_host(key: str) -> HostDescription | None:
+    """`None` if the host is gone."""
+    return _hosts[key].description if key in _hosts else None
 
 
 async def run_jobs(key: str, jobs: Sequence[Job]) -> list[Result] | None:

@@ -19,6 +19,7 @@ from specrunner.core.cases import Job
 from specrunner.core.findings import Finding
 from specrunner.core.results import Result, verdict_of
 from specrunner.core.setups import Setup
+from specrunner.execute.cores import usable_cores
 from specrunner.execute.engines.local import LocalEngine
 from specrunner.execute.engines.torchrun_follower import (
     Command,
@@ -35,9 +36,9 @@ from specrunner.execute.engines.torchrun_follower import (
     unmet_here,
 )
 from specrunner.execute.hunts import run_on_ranks
-from specrunner.execute.interface import Engine, EngineFailed, EngineOptions, first_cause, usable_cores
+from specrunner.execute.interface import Engine, EngineFailed, EngineOptions, first_cause
 from specrunner.execute.process.child import ChildDied, Excerpt
-from specrunner.execute.process.servers import CannotStart
+from specrunner.execute.process.servers import CannotStart, DeviceUnusable
 from specrunner.execute.ranks.groups import (
     EVALUATOR_ENTRY,
     RANK_ENTRY,
@@ -90,7 +91,9 @@ class TorchrunEngine(Engine):
 
     @property
     def warnings(self) -> Sequence[str]:
-        return list(dict.fromkeys(self._other_versions()))
+        devices = [f"On {each.host}: {text}" for each in self._hosts.values() for text in each.warnings]
+        devices += [f"On {self._hosts[0].host}: {text}" for text in self._local.warnings if self._hosts]
+        return list(dict.fromkeys([*self._other_versions(), *devices]))
 
     async def run(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
         await self._gather_hosts()
@@ -163,19 +166,22 @@ class TorchrunEngine(Engine):
     @contextlib.asynccontextmanager
     async def _fresh_group(self, task: Task) -> AsyncIterator[Group]:
         setup, launch, channel = task.setup, self._launch, await self._connected()
-        if reason := self._reason_to_skip(setup) or await unmet_here(self._local, setup):
+        if reason := self._reason_to_skip(setup):
             raise Unmet(reason)
+        if refusal := await unmet_here(self._local, setup):
+            raise _error_for(setup, refusal, refusal.reason)
         self._group = next(self._groups)
         self._remote = remote = {rank: _RemoteRank(channel, rank) for rank in self._followers}
         for rank in remote:
             channel.send(rank, StartRank(self._group, setup, str(Path.cwd())))
-        devices = [launch.device_for(setup, self._local.accelerators)]
+        devices = [launch.device_for(setup, list(self._local.accelerators))]
         roles = [(RANK_ENTRY, devices[0]), (EVALUATOR_ENTRY, devices[0])]
         try:
             async with fresh_children(self._local.servers, setup, roles) as (first, evaluator):
-                devices += [await self._device_of(rank) for rank in remote]
+                devices += [await self._device_of(rank, setup) for rank in remote]
                 nodes = [self._hosts[rank].node for rank in range(launch.world_size)]
-                own_gpus = len(set(zip(nodes, devices, strict=True))) == len(devices)
+                used = {self._hosts[rank].identity_of(device) for rank, device in enumerate(devices)}
+                own_gpus = len(used) == len(devices)
                 rendezvous = Rendezvous(
                     f"{launch.prefix}/{self._group}", launch.address, len(set(nodes)) == 1
                 )
@@ -185,11 +191,11 @@ class TorchrunEngine(Engine):
             for each in remote.values():
                 each.kill()
 
-    async def _device_of(self, rank: int) -> str:
+    async def _device_of(self, rank: int, setup: Setup) -> str:
         answer = await self._remote[rank].started()
         if isinstance(answer, RankRefused):
             where = f"On rank {rank} ({self._hosts[rank].host})"
-            raise (Unmet if answer.is_skip else CannotStart)(f"{where}: {answer.reason}")
+            raise _error_for(setup, answer, f"{where}: {answer.reason}")
         return answer.device
 
     def _reason_to_skip(self, setup: Setup) -> str | None:
@@ -198,7 +204,7 @@ class TorchrunEngine(Engine):
             return f"Needs a world size of {wanted}, and torchrun's is {self._launch.world_size}."
         if setup.parallel.fault:
             return "A `fault` is not injected into the ranks of torchrun. Run this test without torchrun."
-        gpus = {(each.node, name) for each in self._hosts.values() for name in each.accelerators}
+        gpus = {each.identity_of(name) for each in self._hosts.values() for name in each.accelerators}
         if setup.requires.gpus > len(gpus):
             return f"Needs {setup.requires.gpus} GPUs ({len(gpus)} available on torchrun's hosts)."
         return None
@@ -208,6 +214,12 @@ class TorchrunEngine(Engine):
             for package, version in each.versions.items():
                 if version != (ours := self._hosts[0].versions.get(package)):
                     yield f"{each.host} has {package} {version}, and rank 0's host has {ours}."
+
+
+def _error_for(setup: Setup, refusal: RankRefused, message: str) -> Exception:
+    if refusal.is_skip:
+        return Unmet(message)
+    return CannotStart(message) if setup.device == "cpu" else DeviceUnusable(message)
 
 
 class _RemoteOutput:

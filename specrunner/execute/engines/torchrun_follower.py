@@ -7,17 +7,18 @@ import contextlib
 import dataclasses
 import socket
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from specrunner.core.findings import how_it_ended
+from specrunner.core.results import Status
 from specrunner.core.setups import Setup
 from specrunner.execute.engines.local import LocalEngine
 from specrunner.execute.interface import EngineFailed, first_cause
 from specrunner.execute.process.child import Child, ChildDied
-from specrunner.execute.process.messages import Decoder, Start, encode
+from specrunner.execute.process.messages import Accelerator, Decoder, Start, encode
 from specrunner.execute.process.servers import CannotStart, Servers
 from specrunner.execute.ranks.groups import RANK_ENTRY, fresh_children
 from specrunner.execute.ranks.launch import Chunk, Disconnected, Launch
@@ -35,7 +36,13 @@ class HostInfo:
     host: str
     node: int
     versions: Mapping[str, str]
-    accelerators: tuple[str, ...]
+    accelerators: Mapping[str, Accelerator]
+    warnings: Sequence[str]
+
+    def identity_of(self, device: str) -> tuple[int, str]:
+        """The same for one device in all processes. With `--virtual-local-rank` each calls its own cuda:0."""
+        found = self.accelerators.get(device)
+        return self.node, found.uuid if found and found.uuid else device
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,12 +169,14 @@ async def follow(local: LocalEngine, launch: Launch) -> None:
 async def host_info(local: LocalEngine, launch: Launch) -> HostInfo:
     """Describes this host."""
     versions = {"specrunner": __version__, **(await local.machine()).versions}
-    return HostInfo(socket.gethostname(), launch.node, versions, tuple(local.accelerators))
+    return HostInfo(socket.gethostname(), launch.node, versions, local.accelerators, local.warnings)
 
 
-async def unmet_here(local: LocalEngine, setup: Setup) -> str | None:
+async def unmet_here(local: LocalEngine, setup: Setup) -> RankRefused | None:
     """Why this host cannot run a rank of the setup, if so. GPUs are counted over all hosts, and not here."""
-    return await local.unmet(dataclasses.replace(setup, requires=dataclasses.replace(setup.requires, gpus=0)))
+    here = dataclasses.replace(setup, requires=dataclasses.replace(setup.requires, gpus=0))
+    verdict = await local.unmet(here)
+    return RankRefused(verdict.headline, is_skip=verdict.status is Status.SKIPPED) if verdict else None
 
 
 async def _serve_commands(local: LocalEngine, launch: Launch, channel: StoreChannel) -> None:
@@ -193,10 +202,10 @@ class _HostedRank:
         )
 
     async def run(self, local: LocalEngine, launch: Launch, commands: asyncio.Queue[Command]) -> None:
-        if reason := await unmet_here(local, self._setup):
-            self._channel.send(0, RankUpdate(self._request.group, RankRefused(reason, is_skip=True)))
+        if refusal := await unmet_here(local, self._setup):
+            self._channel.send(0, RankUpdate(self._request.group, refusal))
             return
-        device = launch.device_for(self._setup, local.accelerators)
+        device = launch.device_for(self._setup, list(local.accelerators))
         try:
             async with fresh_children(local.servers, self._setup, [(RANK_ENTRY, device)]) as (child,):
                 self._send_update(child, RankStarted(child.pid, device))

@@ -182,11 +182,13 @@ class Child:
     def on_forked(self, pid: int) -> None:
         """Called when the server has reported the child's process id."""
         self.pid = pid
+        self._close_child_ends()
         if self._killed:
             self.kill()
 
     def on_exited(self, code: int | None) -> None:
         """Called when the child has ended. Reads what it left, and closes its descriptors."""
+        self._close_child_ends()
         while self._read():
             pass
         asyncio.get_running_loop().remove_reader(self._socket)
@@ -195,6 +197,11 @@ class Child:
             capture.close()
         self.exited.set_result(code)
         self._inbox.put_nowait(_EXITED)
+
+    def _close_child_ends(self) -> None:
+        """Not before the server has answered: macOS can lose a descriptor that is closed on its way."""
+        while self.child_ends:
+            os.close(self.child_ends.pop())
 
     @property
     def _captures(self) -> tuple[Capture, ...]:

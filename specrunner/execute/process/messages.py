@@ -60,7 +60,10 @@ class Channel:
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """A new child's first message. The child answers `Ready`, then calls `entry` with its channel."""
+    """A new child's first message. The child answers `Ready`, then calls `entry` with its channel.
+
+    In between it opens its device, unless that is `cpu`, and answers `Ready` again or `Unusable`.
+    """
 
     entry: str
     """`module:function`."""
@@ -75,12 +78,28 @@ class Ready:
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """The versions, devices and distributed backends that a worker finds."""
+    """The versions and distributed backends that a worker finds."""
 
     versions: Mapping[str, str]
-    accelerators: Mapping[str, str]
-    """Such as `{"cuda:0": "NVIDIA H100"}`."""
     backends: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Accelerator:
+    """One device, as its driver describes it."""
+
+    model: str
+    """Such as `NVIDIA H100`."""
+    uuid: str
+    """The same in all processes, however they number their devices. Empty if the driver has none."""
+    has_float64: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Unusable:
+    """A child could not describe or open a device."""
+
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,17 +9,20 @@ import socket
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.findings import how_it_ended
 from specrunner.core.results import Verdict, errored
 from specrunner.core.setups import Setup
+from specrunner.execute.cores import usable_cores
 from specrunner.execute.interface import EngineFailed
 from specrunner.execute.process import fork_server
 from specrunner.execute.process.child import Capture, Child, ChildDied
-from specrunner.execute.process.messages import Decoder, Start
+from specrunner.execute.process.messages import Decoder, Start, Unusable
+from specrunner.execute.tasks import DEVICE_ERROR
 
 START_METHOD_VARIABLE = "SPECRUNNER_START_METHOD"
 _START_SECONDS = 300
@@ -27,11 +30,23 @@ START_ATTEMPTS = 5
 _END_SECONDS = 5
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK")
 _LAUNCHER_PREFIXES = ("MASTER_", "TORCHELASTIC_")
+DRIVER_SECONDS = 120
+"""For listing the devices, and for opening one."""
+_VISIBILITY_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+)
 _ENTRY = "specrunner.execute.worker.tasks:serve"
 
 
 class CannotStart(EngineFailed):
     """No worker can be started. The first line is the cause, and any others are what the process printed."""
+
+
+class DeviceUnusable(CannotStart):
+    """A worker cannot have its device. Workers for other devices may still start."""
 
 
 def start_method() -> str:
@@ -47,11 +62,6 @@ class ForkServer:
     """A handle on one server. It starts with no event loop, so specs can be read while it imports torch."""
 
     def __init__(self, env: Mapping[str, str], scratch: str, working_folder: str | None) -> None:
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if name not in _LAUNCHER_VARIABLES and not name.startswith(_LAUNCHER_PREFIXES)
-        }
         self._socket, server_end = socket.socketpair()
         self.output = Capture()
         with server_end, open(self.output.child_end, "wb") as output:  # noqa: PTH123
@@ -63,7 +73,7 @@ class ForkServer:
                 stdout=output,
                 stderr=output,
                 cwd=working_folder,
-                env=inherited | dict(env),
+                env=env,
                 pass_fds=[server_end.fileno()],
                 start_new_session=True,
             )
@@ -96,8 +106,6 @@ class ForkServer:
             socket.send_fds(
                 self._socket, [fork_server.TRAINING if training else fork_server.PLAIN], child.child_ends
             )
-        for descriptor in child.child_ends:
-            os.close(descriptor)
         return child
 
     def close(self) -> None:
@@ -143,13 +151,19 @@ class ForkServer:
 class Servers:
     """The fork servers of one engine, by their `env`."""
 
-    def __init__(self, scratch: str, working_folder: str | None = None) -> None:
+    def __init__(
+        self, scratch: str, working_folder: str | None = None, withheld: Collection[str] = ()
+    ) -> None:
+        """`withheld` names variables of this process that no server inherits."""
         self._scratch = scratch
+        self._withheld = {*withheld, *_LAUNCHER_VARIABLES}
         self._working_folder = working_folder
         self._by_env: dict[frozenset[tuple[str, str]], ForkServer] = {}
         self._broken: dict[frozenset[tuple[str, str]], str] = {}
         self.idle: set[Child] = set()
         """Children that hold no work, and so do not keep their server alive."""
+        self.visible_gpus = 0
+        """How many this process can see, once they have been listed."""
 
     def warm_up(self, env: Mapping[str, str]) -> ForkServer:
         """The server for `env`, which is started now if it is not running."""
@@ -160,13 +174,48 @@ class Servers:
                 if other and self.idle.issuperset(running.children):
                     running.close()
             try:
-                self._by_env[key] = ForkServer(env, self._scratch, self._working_folder)
+                self._by_env[key] = ForkServer(self._environment(env), self._scratch, self._working_folder)
             except (OSError, ValueError) as error:
                 raise CannotStart(f"A worker cannot start: {error}") from error
         return self._by_env[key]
 
     async def start(self, env: Mapping[str, str], start: Start, *, training: bool = False) -> Child:
-        """A fresh child that has answered `Ready`. The caller must kill it."""
+        """A fresh child that is ready, with its device open. The caller must kill it."""
+        if start.device == "cpu":
+            return await self._start(env, start, training)
+        self._refuse_renumbering(env)
+        child = await self._start(env, start, training)
+        try:
+            if isinstance(answer := await ask_driver(child), Unusable):
+                raise DeviceUnusable(f"{start.device} cannot be used: {answer.reason}")
+        except BaseException:
+            child.kill()
+            raise
+        return child
+
+    def _environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in self._withheld and not name.startswith(_LAUNCHER_PREFIXES)
+        }
+        whole = inherited | dict(env)
+        if "OMP_NUM_THREADS" not in whole:
+            # numpy's BLAS knows of no CPU quota, and would start a thread for each of the host's cores.
+            whole.setdefault("OPENBLAS_NUM_THREADS", str(usable_cores()))
+        return whole
+
+    def _refuse_renumbering(self, env: Mapping[str, str]) -> None:
+        """A worker that numbers the GPUs in its own way would use one that was granted to another."""
+        for name in _VISIBILITY_VARIABLES:
+            ours = os.environ.get(name, ",".join(map(str, range(self.visible_gpus))))
+            if env.get(name, ours) != ours:
+                raise DeviceUnusable(
+                    f"The test's `env` sets {name}, so it would not run on the GPU that it is given.\n"
+                    "Remove it. To choose a GPU, write `device: cuda:1`, or run with `--gpus 1`."
+                )
+
+    async def _start(self, env: Mapping[str, str], start: Start, training: bool) -> Child:
         key = frozenset(env.items())
         problem = ""
         for _ in range(START_ATTEMPTS):
@@ -209,8 +258,20 @@ class Servers:
             running.close()
 
 
+async def ask_driver(child: Child) -> Any:
+    """The next message of a child that is calling a device's driver, or `Unusable` if it hangs or dies."""
+    try:
+        return await child.receive(DRIVER_SECONDS)
+    except TimeoutError:
+        return Unusable(f"Its driver did not answer within {DRIVER_SECONDS} s.")
+    except ChildDied as death:
+        return Unusable(f"The process that called its driver {how_it_ended(death.code)}.")
+
+
 def verdict_for_failed_start(setup: Setup, error: CannotStart) -> Verdict:
-    """The error for a test whose `env` keeps workers from starting. With no `env`, raises `error` again."""
+    """The error for a test whose `env` or device keeps workers from starting. Else raises `error` again."""
+    if isinstance(error, DeviceUnusable):
+        return errored(*str(error).splitlines(), kind=DEVICE_ERROR)
     if not setup.env:
         raise error
     headline, _, output = str(error).partition("\n")

@@ -33,8 +33,8 @@ from specrunner.execute.tasks import (
     replicas_of,
     tasks_of,
 )
+from specrunner.execute.worker.devices import use_device
 from specrunner.execute.worker.leftovers import Leftovers
-from specrunner.execute.worker.start import use_device
 from specrunner.execute.worker.state import ProcessState
 from specrunner.execute.worker.tasks import perform, trials_of
 from specrunner.runtime.errors import OpRaised
@@ -59,7 +59,6 @@ async def run_in_process(
         importer.use(job.setup.import_paths)
         names = matching_devices(job.setup.device, accelerators) or ["cpu"]
         devices = tuple(names[replica % len(names)] for replica in range(replicas_of(job.setup)))
-        use_device(devices[0])
 
         async def run_one(
             task: Task, fresh: bool, devices: tuple[str, ...] = devices
@@ -98,6 +97,7 @@ def _attempt(
     options: EngineOptions,
 ) -> tuple[list[Verdict], Attempt]:
     trials = trials_of(task, tuple(map(torch.device, devices)), options.update_snapshots)
+    use_device(devices[0])
     started = time.time()
     with _interruptible(), state.for_case(task.setup.settings):
         leftovers.accept()

@@ -1,4 +1,4 @@
-"""Sets up a new child's streams, import folders and device, and lists the machine's devices."""
+"""Sets up a new child's streams, import folders and device."""
 
 from __future__ import annotations
 
@@ -14,11 +14,8 @@ import socket
 import sys
 from typing import NoReturn
 
-import numpy as np
-import torch
-import torch.distributed as dist
-
-from specrunner.execute.process.messages import END_OF_CASE, Channel, Machine, Ready, Start
+from specrunner.execute.process.messages import END_OF_CASE, Channel, Ready, Start
+from specrunner.execute.worker.devices import keep_optimizers_off_accelerators, open_device
 
 _C_LIBRARY = ctypes.CDLL(None)
 _pipes: dict[int, int] = {}
@@ -42,19 +39,16 @@ def main(*descriptors: int | str) -> NoReturn:
         entry = pkgutil.resolve_name(start.entry)
         sys.path[:0] = start.import_paths
         importlib.invalidate_caches()
-        use_device(start.device)
         channel.send(Ready())
+        if start.device == "cpu":
+            keep_optimizers_off_accelerators()
+        else:
+            channel.send(open_device(start.device))
         entry(channel)
     except (EOFError, ConnectionError):
         pass
     # Nothing that happens while torch shuts down may change a verdict.
     os._exit(0)
-
-
-def use_device(name: str) -> None:
-    """Makes an accelerator the current one. Does nothing for `cpu`."""
-    if name != "cpu":
-        torch.accelerator.set_device_index(torch.device(name).index or 0)
 
 
 def end_output() -> None:
@@ -69,21 +63,3 @@ def end_output() -> None:
             if stream:
                 stream.flush()
         os.write(pipe, END_OF_CASE)
-
-
-def describe_machine(channel: Channel) -> None:
-    """Sends a `Machine`. A process that has looked for GPUs cannot fork, so this one is thrown away."""
-    versions = {"torch": str(torch.__version__), "numpy": np.__version__}
-    if torch.version.cuda:
-        versions["cuda"] = torch.version.cuda
-    backends = [name for name in ("gloo", "nccl") if dist.is_available() and dist.is_backend_available(name)]
-    channel.send(Machine(versions, _accelerators(), tuple(backends)))
-
-
-def _accelerators() -> dict[str, str]:
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if accelerator is None:
-        return {}
-    module = torch.get_device_module(accelerator)
-    name_of = getattr(module, "get_device_name", lambda _: accelerator.type)
-    return {f"{accelerator.type}:{index}": name_of(index) for index in range(module.device_count())}

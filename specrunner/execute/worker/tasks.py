@@ -16,7 +16,8 @@ from specrunner.core.findings import Raised
 from specrunner.core.modes import ONE_PROCESS_MODES
 from specrunner.core.results import OUT_OF_MEMORY, Status, Verdict, failed
 from specrunner.execute.process.messages import Channel, Ready
-from specrunner.execute.tasks import Batch, Done, Task
+from specrunner.execute.tasks import DEVICE_ERROR, Batch, Done, Task
+from specrunner.execute.worker.devices import use_device
 from specrunner.execute.worker.leftovers import Leftovers
 from specrunner.execute.worker.patches import PATCHES
 from specrunner.execute.worker.start import end_output
@@ -49,6 +50,8 @@ def serve(channel: Channel) -> None:
         deadline = time.monotonic() + _BATCH_SECONDS
         for task in batch.tasks:
             started, clock = time.time(), time.monotonic()
+            # The last op may have selected another.
+            use_device(batch.devices[0])
             with state.for_case(task.setup.settings), leftovers.watching():
                 verdicts = perform(task, trials_of(task, devices, batch.update_snapshots))
             if os.getpid() != pid:
@@ -101,7 +104,7 @@ def _finish_on_devices(
         gc.collect()
         torch.get_device_module(next(iter(accelerators), "cuda")).empty_cache()
     except RuntimeError as error:
-        late = failed(f"A kernel failed after the op had returned: {describe(error)}", kind="DeviceError")
+        late = failed(f"A kernel failed after the op had returned: {describe(error)}", kind=DEVICE_ERROR)
         return [late if _overlooks(verdict, error) else verdict for verdict in verdicts], True
     return verdicts, False
 

@@ -6,6 +6,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from specrunner.execute.process.fork_server import kill_group
 from tests.execute.processes import MARK, wait_for
 from tests.support import environment
 
@@ -33,9 +34,9 @@ class Cluster(ExitStack):
         self.address = json.loads(file.read_text())["address"]
         return self
 
-    def add_worker(self, name, **env):
+    def add_worker(self, name, flags=("--no-nanny", "--nthreads", "1"), **env):
         """Returns once the worker has joined. `MACHINE` holds its name."""
-        worker = self._start("worker", self.address, "--no-nanny", "--nthreads", "1", MACHINE=name, **env)
+        worker = self._start("worker", self.address, *flags, MACHINE=name, **env)
         wait_for(lambda: "Registered to" in (self.folder / f"{name}.log").read_text())
         return worker
 
@@ -48,7 +49,9 @@ class Cluster(ExitStack):
                 env=environment(**self.env | own | env),
                 stdout=log,
                 stderr=log,
+                start_new_session=True,
             )
         self.callback(process.wait)
-        self.callback(process.kill)
+        # With its group, since a nanny's worker is another process.
+        self.callback(kill_group, process.pid)
         return process

@@ -92,14 +92,18 @@ def cluster(tmp_path_factory, project):
 
 @pytest.fixture(scope="module")
 def outcome(project, cluster):
-    return run_specs(project, "specs/a.yaml", "--cluster", cluster.address, env=cluster.env)
+    return run_specs(
+        project, "specs/a.yaml", "--cluster", cluster.address, "--cluster-wait", "5s", env=cluster.env
+    )
 
 
 def test_verdicts_need_no_shared_disk(project, outcome):
     for test in named_tests(project / "specs" / "a.yaml"):
         outcome.assert_as_named(test)
     assert "specrunner-" not in outcome.output
-    assert (outcome.code, outcome.run.warnings) == (1, ())
+    assert outcome.code == 1
+    (warning,) = outcome.run.warnings
+    assert warning.startswith("No Dask worker that joined within 5 s can run 1 case.")
     assert outcome.run.properties["torch"]
 
 
