@@ -8,7 +8,7 @@ from pathlib import Path
 
 from specrunner.execute.process.fork_server import kill_group
 from tests.execute.processes import MARK, wait_for
-from tests.support import environment
+from tests.support import ROOT, environment
 
 ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -18,7 +18,8 @@ class Cluster(ExitStack):
         super().__init__()
         self.folder = folder
         (folder / "tmp").mkdir()
-        fence = {"PYTHONPATH": str(Path(__file__).parent / "fence"), "FENCE_LOG": str(folder / "fence.log")}
+        folders = f"{Path(__file__).parent / 'fence'}:{ROOT}"
+        fence = {"PYTHONPATH": folders, "FENCE_LOG": str(folder / "fence.log")}
         self.env = fence | env
         self.protocol = protocol
 
