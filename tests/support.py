@@ -28,7 +28,7 @@ def write(folder: Path, files: dict[str, str]) -> Path:
 
 def environment(**changes: str) -> dict[str, str]:
     """Our environment with `changes`, less the variables that change what the command prints."""
-    unusual = ("GITHUB_ACTIONS", "PYTHONUNBUFFERED")
+    unusual = ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "PYTHONUNBUFFERED")
     inherited = {name: value for name, value in os.environ.items() if name not in unusual}
     return inherited | changes
 

@@ -15,7 +15,7 @@ from specrunner.runtime.nested import frozen
 from specrunner.runtime.properties import Model, Piece, Property, Relation
 from specrunner.runtime.trial import Trial
 
-_USUAL_NAMES = ("past_key_values", "cache_params", "state")
+_USUAL_NAMES = ("cache", "past_key_values", "cache_params", "state")
 _MOST_STEPS = 24
 
 
@@ -61,13 +61,18 @@ class _Feeder:
         self.switch = {"use_cache": True} if model.takes("use_cache") else {}
         output = model.output(**self.switch)
         names = [trial.settings["argument"]] if "argument" in trial.settings else _USUAL_NAMES
-        found = (name for name in names if self._cache_in(output, name, model) is not None)
+        # The output may answer to an older name as well, which the op no longer takes.
+        found = (
+            name
+            for name in sorted(names, key=model.takes, reverse=True)
+            if self._cache_in(output, name, model) is not None
+        )
         self.argument: str = next(found, "")
         if not self.argument:
             raise BuildError(
                 (
                     "Nothing was proved: "
-                    f"the output has no `{self.returned.text if self.returned else names[0]}`."
+                    f"the output has no `{self.returned.text if self.returned else names[len(names) > 1]}`."
                 ),
                 "Say which argument takes the cache, and where the output has it: "
                 '`same_with_cache: {argument: cache, returned: "output[1]"}`.',

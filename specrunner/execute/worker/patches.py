@@ -54,9 +54,11 @@ class _Namespace:
         if new is old or is_rebound_by_torch(self.owner, name, old, new):
             return False
         if old is _ABSENT:
+            if isinstance(self.owner, type):
+                # A new method changes no call that worked before, and transformers adds one for each model.
+                return _is_code(new) and name.startswith("__")
             # Imports add modules, and the compiler adds private functions.
-            is_expected = isinstance(new, ModuleType) or name.startswith("_")
-            return _is_code(new) and (isinstance(self.owner, type) or not is_expected)
+            return _is_code(new) and not (isinstance(new, ModuleType) or name.startswith("_"))
         # Other data than constants such as `torch.pi` is torch's own caches and counters.
         return _is_code(old) or (self.name == "torch" and not name.startswith("_"))
 

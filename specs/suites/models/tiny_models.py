@@ -30,7 +30,12 @@ _OWN = {
     "gpt2": _GPT2,
     "gptj": _GPT2 | {"rotary_dim": 4},
     "gpt_bigcode": _GPT2,
-    "gpt_neo": {"num_layers": 2, "num_heads": 4, "attention_types": [[["global", "local"], 1]], "window_size": 4},
+    "gpt_neo": {
+        "num_layers": 2,
+        "num_heads": 4,
+        "attention_types": [[["global", "local"], 1]],
+        "window_size": 4,
+    },
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32},
     "bloom": {"n_layer": 2, "n_head": 4},
     "mpt": {"d_model": 32, "n_heads": 4, "n_layers": 2, "max_seq_len": 64},
@@ -44,14 +49,20 @@ _OWN = {
     "bamba": _MAMBA2 | {"attn_layer_indices": [1]},
     "falcon_h1": _MAMBA2 | {"mamba_d_ssm": 64},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "recurrent_gemma": {"lru_width": 32, "attention_window_size": 4, "block_types": ["recurrent", "attention"]},
+    "recurrent_gemma": {
+        "lru_width": 32,
+        "attention_window_size": 4,
+        "block_types": ["recurrent", "attention"],
+    },
     "qwen3_next": {
         "layer_types": ["linear_attention", "full_attention"],
         **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 8),
         **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 2),
     },
     "deepseek_v3": {
-        **dict.fromkeys(("kv_lora_rank", "q_lora_rank", "qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"), 8),
+        **dict.fromkeys(
+            ("kv_lora_rank", "q_lora_rank", "qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"), 8
+        ),
         **dict.fromkeys(("n_group", "topk_group", "first_k_dense_replace"), 1),
         "n_routed_experts": 4,
         "num_key_value_heads": 4,
@@ -66,7 +77,9 @@ def decoder(architecture, attention=None):
     config_class = transformers.CONFIG_MAPPING[architecture]
     known = inspect.signature(config_class).parameters
     settings = {name: value for name, value in _SMALL.items() if name in known} | _OWN.get(architecture, {})
-    return transformers.AutoModelForCausalLM.from_config(config_class(**settings), attn_implementation=attention)
+    return transformers.AutoModelForCausalLM.from_config(
+        config_class(**settings), attn_implementation=attention
+    )
 
 
 def classifier(architecture, **settings):
