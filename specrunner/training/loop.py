@@ -153,7 +153,7 @@ class Training:
             if on_gradients:
                 self._kept = None
                 on_gradients(None)
-                self._kept = {name: each.clone() for name, each in self.gradients().items()}
+                self._kept = {name: self.mode.copy(each) for name, each in self.gradients().items()}
 
         weighting = Weighting(part)
         with weighting.watching():

@@ -158,7 +158,7 @@ class Rank:
         def keep(loss: float | None) -> None:
             found = gradients_of(training) if "gradients" in kinds else {}
             step.evaluations.append(
-                LossAndGradients(loss, {name: each.clone() for name, each in found.items()})
+                LossAndGradients(loss, {name: training.mode.copy(each) for name, each in found.items()})
             )
             for recorder in recorders:
                 recorder.watch_gradients(training, number)

@@ -93,6 +93,10 @@ class Mode:
         """A parameter, gradient or optimizer state with all its shards."""
         return tensor
 
+    def copy(self, tensor: Tensor) -> Tensor:
+        """A copy of this rank's part."""
+        return tensor.clone()
+
     def gathered(self, tensors: Named) -> Named:
         """Parameters, buffers or optimizer state by name, each with all its shards."""
         return {name: self.whole(each) for name, each in tensors.items()}

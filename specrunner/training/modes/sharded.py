@@ -23,6 +23,13 @@ class Sharded(Mode):
             whole: Tensor = tensor.full_tensor()
         return whole
 
+    def copy(self, tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, DTensor):
+            return tensor.clone()
+        # The first `clone` of a `DTensor` of each shape takes milliseconds, to work out how it is sharded.
+        own, mesh = tensor.to_local().clone(), tensor.device_mesh
+        return DTensor.from_local(own, mesh, tensor.placements, shape=tensor.shape, stride=tensor.stride())
+
     def own_part(self, whole: Tensor, parameter: Tensor) -> Tensor:
         if not isinstance(parameter, DTensor) or whole.shape != parameter.shape or not whole.dim():
             return whole
