@@ -16,18 +16,22 @@ from torch import Tensor
 
 from specrunner.core.checks import Check
 from specrunner.core.findings import Finding, NotFinite
-from specrunner.core.mismatches import Part
+from specrunner.core.mismatches import ClassesDiffer, Part, ValuesDiffer
 from specrunner.core.results import Status, Verdict, passed, verdict_of
 from specrunner.core.setups import Setup
-from specrunner.core.tolerances import Bounds
-from specrunner.core.values import Computed, Dict, Filled, Formula, Value, Written, parts_of
-from specrunner.core.wording import suggestion
+from specrunner.core.tables import is_table
+from specrunner.core.tolerances import Bounds, epsilon
+from specrunner.core.values import Computed, Dict, Filled, Formula, Stored, Traits, Value, Written, parts_of
+from specrunner.core.wording import count_of, counted, suggestion
 from specrunner.runtime.backward import differentiable_outputs, send_back
+from specrunner.runtime.classes import by_sample, compare_classes, scores_in
 from specrunner.runtime.comparison import Comparison
+from specrunner.runtime.conditions import where_false
 from specrunner.runtime.errors import BuildError, op_code
+from specrunner.runtime.files import read_tensor
 from specrunner.runtime.indices import compare_indices_exactly
 from specrunner.runtime.inputs import Values, spells_nan
-from specrunner.runtime.nested import children, contents, frozen, leaves, map_tensors, tensors_in
+from specrunner.runtime.nested import children, contents, frozen, leaves, map_leaves, map_tensors, tensors_in
 from specrunner.runtime.reruns import Computation
 from specrunner.runtime.rounding import allow_for_rounding
 from specrunner.runtime.subject import Subject
@@ -76,6 +80,18 @@ class OutOfRange(Finding):
     def headline(self) -> str:
         bound = "at most" if self.key == "max" else "at least"
         return f"`{self.name}` should be {bound} {self.limit:g}, and is not in {self.where}."
+
+
+@dataclass(frozen=True)
+class ConditionFalse(Finding):
+    """The condition under `holds` is false for some entries."""
+
+    kind = "Mismatch"
+    condition: str
+    where: str
+
+    def headline(self) -> str:
+        return f"`{self.condition}` does not hold in {self.where}."
 
 
 class Gradients:
@@ -146,7 +162,7 @@ def check(trial: Trial) -> Verdict:
 def _scopes(subject: Subject, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Runs the op, and returns the names for `of` and those for `equals`."""
     # `equals` sees the arguments as they were drawn, or an in-place op would be compared with itself.
-    before = subject.arguments.copies().named if "equals" in settings else {}
+    before = subject.arguments.copies().named if settings.keys() & {"equals", "class", "holds"} else {}
     results = {"output": subject.forward(subject.arguments), "model": subject.model}
     if _mentions("grad", settings):
         results["grad"] = Gradients(subject.arguments.named, _gradients_of_sum(subject, results["output"]))
@@ -184,9 +200,8 @@ class Recorder(RankRecorder):
 
 def _mentions(word: str, settings: Mapping[str, Any]) -> bool:
     """An attribute counts too: `x.grad` needs a backward, as `grad.x` does."""
-    equals = settings.get("equals")
-    formulas = (settings.get("of"), equals.formula if isinstance(equals, Computed) else None)
-    return any(formula and re.search(rf"\b{word}\b", formula.code) for formula in formulas)
+    formulas = (each for each in parts_of(settings.values()) if isinstance(each, Formula))
+    return any(re.search(rf"\b{word}\b", formula.code) for formula in formulas)
 
 
 def _gradients_of_sum(subject: Subject, output: Any) -> dict[str, Tensor | None]:
@@ -211,6 +226,12 @@ def _test_statements(
     for key in ("min", "max"):
         if key in check.settings and (problem := _outside(name, actual, key, check, values.setup)):
             return verdict_of(problem)
+    if (condition := check.settings.get("holds")) and (where := where_false(condition, values, equals_scope)):
+        return verdict_of(ConditionFalse(condition.text, where))
+    if "class" in check.settings:
+        verdict = _class(name, actual, _expected(check.settings["class"], values, equals_scope))
+        if verdict.status.is_bad:
+            return verdict
     if "equals" in check.settings:
         return _equals(name, actual, check, values, equals_scope, sides)
     return passed()
@@ -279,6 +300,65 @@ def _numbers(name: str, actual: Any) -> dict[str, Tensor]:
     return found
 
 
+def _class(name: str, actual: Any, stated: Any) -> Verdict:
+    name, scores = scores_in(actual, name)
+    *samples, count = (ordered := by_sample(scores, name)).shape
+    classes = as_entries(_stacked(stated))
+    if (
+        classes is None
+        or classes.is_complex()
+        or not bool(torch.isin(classes.double(), torch.arange(count).double()).all())
+    ):
+        raise BuildError(
+            f"`class` cannot be {stated!r:.60}: `{name}` has scores for the classes 0 to {count - 1}."
+        )
+    if classes.numel() not in (1, math.prod(samples)):
+        raise BuildError(
+            f"`class` has {classes.numel()} entries, and `{name}` has {math.prod(samples)} samples."
+        )
+    wanted = classes.long().reshape(-1).expand(math.prod(samples)).reshape(*samples, 1)
+    marked = torch.zeros_like(ordered).scatter(-1, wanted, 1)
+    comparison = Comparison(lambda *_: Bounds())
+    compare_classes(comparison, Part(name), scores, marked.movedim(-1, 1) if scores.dim() > 3 else marked)
+    # The other side has no scores of its own to show.
+    comparison.mismatches[:] = [
+        dataclasses.replace(each, other_scores=None) if isinstance(each, ClassesDiffer) else each
+        for each in comparison.mismatches
+    ]
+    return comparison.verdict()
+
+
+def _to_decimals(name: str, actual: Any, expected: Any, decimals: int, comparison: Comparison) -> Verdict:
+    """Passes what rounds to the expected value, or lies as close to it as that."""
+    half = 0.5 * 10.0**-decimals
+    ours = {part: as_entries(leaf) for part, leaf in leaves(actual, name)}
+
+    def as_rounded(part: str, leaf: Any) -> Any:
+        own, other = ours.get(part), as_entries(leaf)
+        if own is None or other is None or own.shape != other.shape or not other.is_floating_point():
+            return leaf
+        other = other.double()
+        return torch.where((widened(own) - other).abs() <= half, other, other.round(decimals=decimals))
+
+    # A result that lies halfway may have been rounded either way. Half precision is too coarse to allow for.
+    comparison.bounds = lambda dtype, _: Bounds(
+        2 * epsilon(name_of(dtype)) * (dtype.itemsize > 2), half * (1 + 1e-9)
+    )
+    comparison.add(name, actual, map_leaves(as_rounded, expected, name))
+    verdict = comparison.verdict()
+    if not isinstance(first := next(iter(comparison.mismatches), None), ValuesDiffer):
+        return verdict
+    found, stated = (
+        f"{float(each):.{decimals}f}" if "j" not in each else each for each in (first.actual, first.expected)
+    )
+    headline = (
+        f"To {counted(decimals, 'decimal')}, `{first.part.name}{first.position}` is {found}, and not "
+        f"{stated}."
+    )
+    details = [f"They differ in {count_of(first.wrong, first.total)}."] * (first.total > 1)
+    return dataclasses.replace(verdict, headline=headline, details=tuple(details))
+
+
 def _equals(
     name: str, actual: Any, check: Check, values: Values, scope: Mapping[str, Any], sides: _Sides | None
 ) -> Verdict:
@@ -297,6 +377,8 @@ def _equals(
     actual = frozen(actual)
     expected = _expected(described, values, scope)
     comparison = Comparison(bounds, nan_equals_nan=spells_nan(described), resolution=_resolution(described))
+    if "decimals" in check.settings:
+        return _to_decimals(name, *_aligned(actual, expected), check.settings["decimals"], comparison)
     comparison.add(name, *_aligned(actual, expected))
     if sides:
         compare_indices_exactly(comparison, sides[0], check)
@@ -324,6 +406,8 @@ def _expected(described: Value, values: Values, scope: Mapping[str, Any]) -> Any
         return {key: _expected(item, values, scope) for key, item in described.entries.items()}
     if isinstance(described, Written) and described.traits.dtype is None:
         return torch.from_numpy(np.array(described.values))
+    if isinstance(described, Stored) and described.traits == Traits() and is_table(described.path):
+        return read_tensor(described, values.setup.folder)
     if isinstance(described, Filled) and described.traits.dtype is None and described.fill != "integers":
         exact = "complex128" if values.maker.dtype.is_complex else "float64"
         described = dataclasses.replace(described, traits=dataclasses.replace(described.traits, dtype=exact))

@@ -75,8 +75,12 @@ def _gradient_tolerance(settings: Settings, mode: str) -> ToleranceRule:
     return tolerances.GRADIENT if settings.get("method", "auto") == "auto" else tolerances.TORCH_GRADIENT
 
 
+def _equals_within_tolerance(settings: Settings) -> bool:
+    return "equals" in settings and "decimals" not in settings
+
+
 def _expect_tolerance(settings: Settings, mode: str) -> ToleranceRule | None:
-    if "equals" in settings:
+    if _equals_within_tolerance(settings):
         return tolerances.CLOSE
     return tolerances.EXACT if settings.keys() & {"min", "max"} else None
 
@@ -88,7 +92,9 @@ def _single_run_tolerance(settings: Settings, mode: str) -> ToleranceRule:
 def _expects_fixed_answer(settings: Settings) -> bool:
     formulas = [each for each in parts_of([settings.get("equals")]) if isinstance(each, Formula)]
     follows_inputs = any(each.names - {"torch", "np", "math"} for each in formulas)
-    return bool(settings.keys() & {"shape", "min", "max"}) or ("equals" in settings and not follows_inputs)
+    return bool(settings.keys() & {"shape", "min", "max", "class", "holds", "decimals"}) or (
+        "equals" in settings and not follows_inputs
+    )
 
 
 def _gradient_conflicts(settings: Settings) -> Iterator[str]:
@@ -104,6 +110,8 @@ def _runs_conflicts(settings: Settings) -> Iterator[str]:
 def _expect_conflicts(settings: Settings) -> Iterator[str]:
     if {"min", "max"} <= settings.keys() and settings["min"] > settings["max"]:
         yield "`min` is above `max`, so no value can pass. Swap them."
+    if settings.keys() == {"of", "holds"}:
+        yield "`of` has no effect on `holds`. Write its formula in the condition."
 
 
 def _by_class(settings: Settings) -> bool:
@@ -132,7 +140,9 @@ _MANIFESTS = (
         tolerance=_expect_tolerance,
         conflicts=_expect_conflicts,
         has_fixed_answer=_expects_fixed_answer,
-        allows_rounding=lambda settings, mode: "equals" in settings and mode not in TRAINING_MODES,
+        allows_rounding=lambda settings, mode: (
+            _equals_within_tolerance(settings) and mode not in TRAINING_MODES
+        ),
     ),
     _on_training("raises", ALL_MODES, has_fixed_answer=True),
     _built_in(

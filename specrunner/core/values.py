@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aiff")
 
 
 class DeviceName(str):
@@ -17,6 +20,14 @@ class DtypeName(str):
     """What `$dtype` stands for. It reaches the op as a `torch.dtype`."""
 
     __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Here:
+    """What `$here` stands for. It reaches the op as text: the spec's folder on the machine that runs it."""
+
+    rest: str = ""
+    """What follows, such as `/data/x.npy`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +124,13 @@ class Stored:
     """As written; a relative path starts at `Setup.folder`."""
     key: str | None = None
     traits: Traits = Traits()
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """Those of `columns`, `sheet`, `resize`, `normalize` and `channels` that the author wrote."""
+
+    @property
+    def is_image(self) -> bool:
+        """By its suffix."""
+        return self.path.lower().endswith(IMAGE_SUFFIXES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +151,7 @@ class Dict:
 Op: TypeAlias = Name | Call | Chain | Formula | Saved
 TensorValue: TypeAlias = Filled | Written | Stored | Computed
 Scalar: TypeAlias = bool | int | float | complex | str | None
-Value: TypeAlias = "Scalar | list[Value] | tuple[Value, ...] | TensorValue | Dict | Call"
+Value: TypeAlias = "Scalar | list[Value] | tuple[Value, ...] | TensorValue | Dict | Call | Here"
 
 
 def parts_of(values: Iterable[Any]) -> list[Any]:

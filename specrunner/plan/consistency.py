@@ -252,6 +252,12 @@ class Usage:
                 advice = f"Write `${name}` where its value belongs, or remove it."
                 self._record(test, key, name, Problem(place, f"Nothing uses the variable `{name}`. {advice}"))
 
+    def note_unread(self, test: WrittenTest) -> None:
+        """A row that cannot be read may be the one that uses something from `defaults`."""
+        for key, node in test.defaults.values.items():
+            names = node.keys if isinstance(node, Entries) else ()
+            self._used.update(self._thing(test, key, name) for name in ("", *names))
+
     def note_setup(self, test: WrittenTest, setup: Setup, checks: tuple[PlannedCheck, ...]) -> None:
         """Records whether one setup and its checks use `train` and each named value."""
         can_train = setup.mode in TRAINING_MODES

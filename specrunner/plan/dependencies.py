@@ -17,7 +17,7 @@ from pathlib import Path
 
 from specrunner.core.cases import Job
 from specrunner.core.setups import Setup
-from specrunner.core.values import Filled, Saved, Stored, Written
+from specrunner.core.values import Filled, Here, Saved, Stored, Written
 
 MODULE_SUFFIXES = (".py", ".so")
 SOURCE_SUFFIXES = (
@@ -37,6 +37,8 @@ _NAME_NO_FILE = ("folder", "import_paths", "device", "dtype", "requires", "setti
 _AUTHORS_FIELDS = tuple(field.name for field in dataclasses.fields(Setup) if field.name not in _NAME_NO_FILE)
 _LARGEST_READ = 2**20
 _WORD = re.compile(r"\w+")
+# A spreadsheet's name often has spaces, which `_PATH` takes for its end.
+_TABLE = re.compile(r"""(?:cases|file): *["']?([^\n:,}"']{1,300}\.\w+)""")
 _PATH = re.compile(r"(?<![\w./-])[\w.-][\w./-]*")
 
 
@@ -50,14 +52,17 @@ def files_by_spec(jobs: Sequence[Job], sources: Mapping[str, str]) -> dict[str, 
         home, written = normal(spec).parent, list(written_in(jobs_of[spec]))
         folders = tuple(folder for job in jobs_of[spec][:1] for folder in job.setup.import_paths)
         text = "\n".join([sources.get(spec, ""), *(each for each in written if isinstance(each, str))])
-        data = {normal(home, each.path) for each in written if not isinstance(each, str)}
+        data = {normal(home, each.path) for each in written if isinstance(each, Stored | Saved)}
         # A Hugging Face model is a folder.
         data |= {file for path in data if os.path.isdir(path) for file in path.glob("[!.]*")}  # noqa: PTH112
+        tables = (normal(home, path) for path in _TABLE.findall(sources.get(spec, "")))
+        data.update(filter(os.path.isfile, tables))
+        data.update(normal(home, each.rest[1:]) for each in written if isinstance(each, Here) and each.rest)
         found[spec] = data | finder.reached(text, home, (*folders, *installed_from_here()))
     return found
 
 
-def written_in(jobs: Iterable[Job]) -> Iterator[str | Stored | Saved]:
+def written_in(jobs: Iterable[Job]) -> Iterator[str | Stored | Saved | Here]:
     """Each data file, name, formula and other text that the jobs have from their author."""
     pending: list[object] = [case.check.settings for job in jobs for case in job.cases]
     pending += [getattr(job.setup, name) for job in jobs for name in _AUTHORS_FIELDS]
@@ -67,7 +72,7 @@ def written_in(jobs: Iterable[Job]) -> Iterator[str | Stored | Saved]:
         if id(value := pending.pop()) in seen:
             continue
         seen.add(id(value))
-        if isinstance(value, str | Stored | Saved):
+        if isinstance(value, str | Stored | Saved | Here):
             yield value
         elif isinstance(value, list | tuple):
             pending += value

@@ -15,7 +15,7 @@ from specrunner.core.diagnostics import Diagnostic, InvalidFile
 from specrunner.core.hunts import Hunt, SizeVariable, Variant
 from specrunner.core.modes import MULTI_RANK_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
-from specrunner.core.values import DeviceName, DtypeName, Filled, parts_of
+from specrunner.core.values import DeviceName, DtypeName, Filled, Name, parts_of
 from specrunner.plan.consistency import (
     Usage,
     conflicts,
@@ -32,7 +32,7 @@ from specrunner.spec.files import SpecFile, WrittenTest, read_spec
 from specrunner.spec.language import language
 from specrunner.spec.nodes import Node, Problem, Scalar
 from specrunner.spec.scalar_readers import read_prose
-from specrunner.spec.scope import FAILED, VARIABLES_TOO_DEEP, DeviceOrDtype, Scope
+from specrunner.spec.scope import FAILED, VARIABLES_TOO_DEEP, DeviceOrDtype, Scope, Undefined
 from specrunner.spec.values import names_saved_model
 
 _EVERYTHING = Selection()
@@ -85,6 +85,10 @@ def make_plan(
             every_case += (case.info for job in expanded for case in job.cases)
             jobs += (kept := list(selected(expanded, target, conditions)))
             warnings += expansion.usage.warnings({job.cases[0].info.test for job in kept})
+            if kept:
+                warnings += (
+                    f"{path}:{line}: {text}" for (path, line), text in expansion.scope.warnings.items()
+                )
     if every_case and not invalid:
         warnings += unmatched_filters(selection, every_case)
     return Plan(
@@ -189,6 +193,8 @@ class _TestExpansion:
             keys := self.rows.normal_form | ({"description": self.description} if node else {})
         ):
             test.validate(keys, scope)
+        if self.rows.table:
+            spec.included.append(self.rows.table.source)
         jobs: list[Job] = []
         problems = _RowProblems()
         for row in self.rows:
@@ -221,7 +227,13 @@ class _TestExpansion:
                 variables["device"] = self.file.word(DeviceName(device))
                 variables["dtype"] = self.file.word(DtypeName(dtype))
                 self.scope.case_errors = []
-                fields = self.keys.fields(from_row)
+                if self.rows.table or self.rows.unreadable:
+                    fields, errors = self.fields_from_files(row, from_row)
+                    if errors:
+                        yield self.job_in_error(row, fields, device, dtype, errors)
+                        continue
+                else:
+                    fields = self.keys.fields(from_row)
                 self.scope.case_errors += conflicts(self.test, fields)
                 self.scope.case_errors += unknown_kept_names(self.test, fields, variables)
                 if self.is_valid(fields):
@@ -230,6 +242,37 @@ class _TestExpansion:
                         yield self.hunted(job, fields, from_row)
                 else:
                     self.file.note_case_errors(self.scope.case_errors)
+
+    def fields_from_files(
+        self, row: Row, from_row: Mapping[str, Node]
+    ) -> tuple[dict[str, Any], list[Problem]]:
+        """The row's fields, and the mistakes in its table. Those leave the spec valid."""
+        scope, table = self.scope, self.rows.table
+        used_before, scope.used = scope.used, {"device", "dtype", "seed"}
+        fields = self.keys.fields(from_row)
+        used, scope.used = scope.used, scope.used | used_before
+        if self.rows.unreadable or table is None:
+            return fields, list(filter(None, [self.rows.unreadable]))
+        errors = [Problem(table.place, cause) for name, cause in row.unusable.items() if name in used]
+        errors += (table.reworded(each) for each in scope.problems if each.node.source is table.source)
+        scope.problems = [
+            Problem(each.node, table.missing(each.name), in_any_row=True)
+            if isinstance(each, Undefined)
+            else each
+            for each in scope.problems
+            if each.node.source is not table.source
+        ]
+        return fields, errors
+
+    def job_in_error(
+        self, row: Row, fields: dict[str, Any], device: str, dtype: str, errors: list[Problem]
+    ) -> Job:
+        """Cases that keep their ids and tags, and never run."""
+        self.file.usage.note_unread(self.test)
+        kept = {key: value for key, value in fields.items() if key in KEYS_OF_CASES and value is not FAILED}
+        kept["checks"] = kept.get("checks") or self.keys.named_checks()
+        self.scope.case_errors = errors
+        return self.job(row, self.setup({"op": Name("nn.Identity")}, device, dtype, None), kept)
 
     def is_valid(self, fields: dict[str, Any]) -> bool:
         mode, checks = mode_in(fields), fields["checks"]

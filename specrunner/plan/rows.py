@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from specrunner.core.tables import TableError
+from specrunner.plan.table_rows import TableRows, names_table
 from specrunner.spec import expressions, words
 from specrunner.spec.files import WrittenTest, check_variable_name
 from specrunner.spec.language import language
 from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem, Scalar
 from specrunner.spec.normal_form import plain
 from specrunner.spec.rules import complete, items_of, mapping, no_value, read_entry
-from specrunner.spec.scope import FAILED, UNREADABLE, Scope
+from specrunner.spec.scope import FAILED, UNREADABLE, HerePath, Scope
 from specrunner.spec.wording import quoted, shown, suggestion
 
 _LONGEST_SPELLING = 40
@@ -47,7 +52,7 @@ class Choice:
 class Axis:
     """One variable of a `matrix`. Its values are made on demand, since a range may be too long to list."""
 
-    def __init__(self, name: str, node: Node, scope: Scope) -> None:
+    def __init__(self, name: str, node: Node, scope: Scope, folder: str) -> None:
         self.name = name
         self.choice = cache(self._choice)
         self._constants = scope.variables
@@ -55,6 +60,11 @@ class Axis:
         self._items: list[Node] = []
         if isinstance(node, Entries) and not _RANGE_KEYS.isdisjoint(node.keys):
             self.length = self._read_range(node, scope)
+            return
+        self._are_files = _is_file_pattern(node, scope)
+        if isinstance(node, Entries) and self._are_files:
+            self._items = _matching_files(node.values["files"], scope, folder)
+            self.length = len(self._items)
             return
         if isinstance(node, Scalar) and node.plain and (ends := _INFORMAL_RANGE.fullmatch(node.text)):
             example = f"{{from: {ends[1] or 1}, to: {ends[2] or 4}}}"
@@ -91,11 +101,41 @@ class Axis:
 
     def _choice(self, index: int) -> Choice:
         if self._items:
-            return choice_of(self.name, self._items[index], self._constants)
+            choice = choice_of(self.name, self._items[index], self._constants)
+            # A path is never too long for an id, since a number would change as files are added.
+            is_path = self._are_files and choice.value.isprintable()
+            return Choice(choice.node, choice.value, choice.value) if is_path else choice
         exact = self._first + index * self._step
         value = int(exact) if self._is_whole else float(exact)
         place, text = self._node, str(value)
         return Choice(Scalar(place.source, place.line, place.column, place.width, text=text), text, value)
+
+
+class _NoRows(Exception):
+    """The files that a test's rows come from cannot be used. Only that test is an error."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
+
+
+def _is_file_pattern(node: Node, scope: Scope) -> bool:
+    """Without a wildcard, `{files: ...}` is one value like any other mapping."""
+    if not isinstance(node, Entries) or list(node.keys) != ["files"]:
+        return False
+    pattern = scope.follow(node.values["files"])
+    return isinstance(pattern, Scalar) and bool(re.search(r"[*?[]", pattern.text))
+
+
+def _matching_files(node: Node, scope: Scope, folder: str) -> list[Node]:
+    followed = scope.follow(node)
+    pattern = followed.rest[1:] if isinstance(followed, HerePath) else language()["text"].read(node, scope)
+    found = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+    paths = sorted(path for path in found if not os.path.isdir(Path(folder, path)))  # noqa: PTH112
+    if not paths:
+        raise _NoRows(Problem(node, f"No file matches {quoted(pattern)}. Paths start at the spec's folder."))
+    place = (node.source, node.line, node.column, node.width)
+    return [Scalar(*place, text=path.replace("$", "$$"), plain=False) for path in paths]
 
 
 def choice_of(name: str, node: Node, constants: dict[str, Node]) -> Choice:
@@ -120,6 +160,8 @@ def _comparable(node: Node, scope: Scope) -> Any:
         node = scope.follow(node)
         if node.size > _MOST_VALUES:
             return node
+        if isinstance(node, HerePath):
+            return f"$here{node.rest}"
         if isinstance(node, Items):
             return [_comparable(item, scope) for item in node.items]
         if isinstance(node, Entries):
@@ -162,6 +204,8 @@ class Row:
     """Its part of a case id."""
     reported: dict[str, bool | int | float | str] = field(default_factory=dict)
     marks: Mapping[str, Node] = field(default_factory=dict)
+    unusable: Mapping[str, str] = field(default_factory=dict)
+    """Why a cell of a table gives its variable no value."""
 
 
 _ONLY_ROW = Row()
@@ -175,6 +219,10 @@ class Rows:
         """Where each variable is first defined."""
         self.normal_form: dict[str, Any] = {}
         """Of `cases` and `matrix`. A variable's value is validated where it is used."""
+        self.table: TableRows | None = None
+        self.unreadable: Problem | None = None
+        """Why the table or the files that the rows come from cannot be used."""
+        self._test = test
         self._scope = scope
         self._cases = [_ONLY_ROW]
         self._axes: list[Axis] = []
@@ -182,10 +230,15 @@ class Rows:
         self._sample_size: int | None = None
         self._seed: object = 0
         cases, matrix = test.get("cases"), test.get("matrix")
-        self.is_valid = FAILED not in (
-            cases and scope.attempt(self._read_cases, cases),
-            matrix and scope.attempt(self._read_matrix, matrix, test.get("seed")),
-        )
+        try:
+            self.is_valid = FAILED not in (
+                cases and scope.attempt(self._read_cases, cases),
+                matrix and scope.attempt(self._read_matrix, matrix, test.get("seed")),
+            )
+        except _NoRows as cause:
+            self.is_valid, self.unreadable = False, cause.problem
+            self.places.clear()
+            self.normal_form.clear()
         if not self.is_valid:
             # One row without values still finds every mistake that does not depend on them.
             self._cases = [Row({UNREADABLE: Choice(test.node, None, None)})]
@@ -231,13 +284,31 @@ class Rows:
                 spelling = choice.spelling or f"#{index + 1}"
                 labels.append(f"{axis.name}={spelling}")
                 reported[axis.name] = choice.reported(spelling)
-        return Row(choices, tuple(labels), reported, case.marks)
+        return Row(choices, tuple(labels), reported, case.marks, case.unusable)
 
     def _read_cases(self, node: Node) -> None:
+        if names_table(followed := self._scope.follow(node), self._test, self._scope):
+            self._read_table(followed)
+            return
         rows = self._listed(node)
         if not rows:
             raise Problem(node, "`cases` is empty. Give it a row, as in `- {batch: 2}`, or remove it.")
         self._cases = complete([self._scope.attempt(self._case, *each) for each in enumerate(rows, 1)])
+
+    def _read_table(self, node: Node) -> None:
+        try:
+            self.table = TableRows(node, self._test, self._scope)
+        except TableError as error:
+            raise _NoRows(Problem(node, str(error))) from None
+        self._cases = []
+        for row in self.table.rows:
+            choices = {name: choice_of(name, cell, {}) for name, cell in row.cells.items()}
+            reported = {
+                name: choice.reported(row.label)
+                for name, choice in choices.items()
+                if name not in SPELLED_APART and name not in row.unusable
+            }
+            self._cases.append(Row(choices, (row.label,), reported, unusable=row.unusable))
 
     def _listed(self, node: Node) -> list[Node]:
         node = self._scope.follow(node)
@@ -296,10 +367,10 @@ class Rows:
 
     def _axis(self, matrix: Entries, name: str) -> Axis:
         key = matrix.keys[name]
-        if name in self.places:
+        if name in self.places or (self.table and name in self.table.columns):
             raise Problem(key, f"{shown(key)} is set by both `matrix` and `cases`. Keep it in one of them.")
         self._define(key)
-        return Axis(name, matrix.values[name], self._scope)
+        return Axis(name, matrix.values[name], self._scope, self._test.folder)
 
     def _exclusion(self, node: Node) -> dict[str, Any]:
         entries = self._scope.follow(node)
@@ -308,7 +379,7 @@ class Rows:
         axes = {axis.name: axis for axis in self._axes}
         exclusion = {}
         for name, value in entries.values.items():
-            if name not in self.places and name not in SPELLED_APART:
+            if name not in (*self.places, *SPELLED_APART, *(self.table.columns if self.table else ())):
                 advice = suggestion(name, [*self.places, *SPELLED_APART])
                 raise Problem(entries.keys[name], f"{quoted(name)} is not a variable of this test. {advice}")
             exclusion[name] = choice_of(name, value, self._scope.variables).value

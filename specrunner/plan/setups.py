@@ -23,10 +23,10 @@ from specrunner.core.setups import Setup, mode_of
 from specrunner.core.tolerances import Tolerance
 from specrunner.core.values import saved_model_in
 from specrunner.spec.files import WrittenTest
-from specrunner.spec.language import WrittenCheck, language
+from specrunner.spec.language import WrittenCheck, language, named_check
 from specrunner.spec.nodes import Entries, Node, Problem
 from specrunner.spec.normal_form import normalised
-from specrunner.spec.rules import Rule, complete
+from specrunner.spec.rules import Rule, complete, items_of
 from specrunner.spec.scope import FAILED, Scope
 from specrunner.spec.values import name_in_formulas
 
@@ -96,6 +96,18 @@ class KeyReader:
         fields = {key: FAILED if value is FAILED else value.typed for key, value in values.items()}
         fields["checks"] = self._checks(fields)
         return fields
+
+    def named_checks(self) -> tuple[PlannedCheck, ...]:
+        """The checks without their settings, for a row whose variables cannot be read."""
+        quiet, node = Scope([], self._scope.variables), self._test.get("checks")
+        written = (
+            quiet.attempt(lambda: [named_check(each, quiet) for each in items_of(quiet.follow(node))])
+            if node
+            else FAILED
+        )
+        return _planned_checks(
+            "runs" if written is FAILED else tuple(written), _NO_TOLERANCES, self._test.node
+        )
 
     def _checks(self, fields: Mapping[str, Any]) -> Any:
         written = fields.get("checks") or _default_check(fields)

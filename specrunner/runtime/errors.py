@@ -98,7 +98,9 @@ def blame(error: BaseException, stage: str) -> BuildError | OpRaised:
             return BuildError(
                 f"The arguments do not fit the op's {stage}: {first_line(error)}",
                 *_rest_of_message(error),
-                "`inputs` are passed in the order written, and `options` by name.",
+                "`weights` is a key of the test: line it up with the test's `name`."
+                if "keyword argument 'weights'" in message_of(error)
+                else "`inputs` are passed in the order written, and `options` by name.",
             )
     return OpRaised(stage, error)
 

@@ -13,9 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from specrunner.core.values import Stored
+from specrunner.core.tables import TABLE_SUFFIXES, TableError, is_table, read_table
+from specrunner.core.values import IMAGE_SUFFIXES, SOUND_SUFFIXES, Stored
 from specrunner.core.wording import listed, suggestion
 from specrunner.runtime.errors import BuildError, describe
+from specrunner.runtime.media import read_image, read_sound
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -47,17 +49,42 @@ def read_state(stored: Stored, folder: str) -> dict[str, Tensor]:
 
 
 def _read(stored: Stored, folder: str) -> Any:
-    reader = _READERS.get(Path(stored.path).suffix.lower())
-    if reader is None:
-        raise BuildError(f"`{stored.path}` is not a kind of file that can be read: {', '.join(_READERS)}.")
+    reader = _reader(stored)
     path = existing(stored.path, folder)
     try:
         content = reader(path)
-    except (MemoryError, PermissionError) as error:
+    except BuildError:
+        raise
+    except TableError as error:
+        raise BuildError(str(error)) from error
+    except (MemoryError, PermissionError, ImportError) as error:
         raise BuildError(f"`{stored.path}` cannot be read: {describe(error)}") from error
     except Exception as error:
         raise _unreadable(path, stored.path, error) from error
     return content if stored.key is None else _entry(content, stored.key, stored.path)
+
+
+def _reader(stored: Stored) -> Callable[[Path], Any]:
+    if is_table(stored.path):
+        return lambda path: _columns(path, stored)
+    if stored.is_image:
+        return lambda path: read_image(path, stored.reading)
+    if (reader := _READERS.get(Path(stored.path).suffix.lower())) is None:
+        kinds = ", ".join([*_READERS, *IMAGE_SUFFIXES, *TABLE_SUFFIXES])
+        raise BuildError(f"`{stored.path}` is not a kind of file that can be read: {kinds}.")
+    return reader
+
+
+def _columns(path: Path, stored: Stored) -> Tensor:
+    headers = stored.reading.get("columns", ())
+    table = read_table(path, stored.path, stored.reading.get("sheet"), headers)
+    if not headers:
+        known = [each for each in table.headers if each]
+        raise BuildError(f"Say which `columns` of `{stored.path}` to take. It has {listed(known, 12)}.")
+    columns = list(map(table.column, headers))
+    rows = [[table.number(row, column) for column in columns] for row in table.rows]
+    is_mask = all(type(each) is bool for row in rows for each in row)
+    return torch.tensor(rows, dtype=torch.bool if is_mask else torch.float64).squeeze(1)
 
 
 def existing(written: str, folder: str, *, or_folder: bool = False) -> Path:
@@ -114,6 +141,8 @@ def _unreadable(path: Path, shown: str, error: Exception) -> BuildError:
             f"`{shown}` is damaged, or holds pickled objects or code, which are never loaded.",
             "Save an array of numbers, a tensor or a `state_dict()`. A whole model goes under `op`.",
         )
+    if path.suffix.lower() in (*IMAGE_SUFFIXES, *SOUND_SUFFIXES):
+        return BuildError(f"`{shown}` cannot be read as a {path.suffix} file: {describe(error)}")
     return BuildError(f"`{shown}` is not a whole {path.suffix} file of numbers: {describe(error)}")
 
 
@@ -153,4 +182,5 @@ _READERS: dict[str, Callable[[Path], Any]] = {
     ".pt": _torch,
     ".pth": _torch,
     ".bin": _torch,
+    **dict.fromkeys(SOUND_SUFFIXES, read_sound),
 }

@@ -13,7 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from specrunner.core.setups import Setup
+from specrunner.core.tables import TABLE_SUFFIXES
 from specrunner.core.values import (
+    IMAGE_SUFFIXES,
+    SOUND_SUFFIXES,
     Call,
     Computed,
     DeviceName,
@@ -21,6 +24,7 @@ from specrunner.core.values import (
     DtypeName,
     Filled,
     Formula,
+    Here,
     Stored,
     Traits,
     Value,
@@ -224,6 +228,8 @@ class Values:
                     self.build(item, item_name(name, i), is_input=is_input) for i, item in enumerate(value)
                 )
                 return type(value)(items)
+            case Here(rest):
+                return self.setup.folder + rest
             case DeviceName():
                 return self.maker.device
             case DtypeName():
@@ -239,7 +245,18 @@ class Values:
     def function(self, formula: Formula, names: Collection[str]) -> Callable[..., Any]:
         """The formula as a function of those of `names` that it uses."""
         variables = {key: self.build(value, key) for key, value in formula.variables.items()}
+        if "sum" in formula.names and "sum" not in names and re.search(r"(?<![\w.])sum\(", formula.code):
+            variables["sum"] = self._sum
         return as_function(formula, names, variables)
+
+    def _sum(self, items: Any, *start: Any, **named: Any) -> Any:
+        """Python's `sum`, with a warning where a spreadsheet's would do something else."""
+        if isinstance(items, Tensor) and items.dim() > 1 and not torch.compiler.is_compiling():
+            self.notes.add(
+                "`sum(...)` of a tensor with several axes adds along the first axis only. "
+                "For all entries write `torch.sum(...)`, and for one axis `torch.sum(..., 0)`."
+            )
+        return sum(items, *start, **named)
 
     def evaluate(self, formula: Formula, scope: Mapping[str, Any]) -> Any:
         """Works out a formula that is not the code under test: if it raises, the spec is at fault."""
@@ -249,7 +266,13 @@ class Values:
 
     def _tensor(self, value: Filled | Written | Stored, name: str) -> Tensor:
         if isinstance(value, Stored):
-            return self.maker.adopted(read_tensor(value, self.setup.folder), value.traits, name)
+            tensor = read_tensor(value, self.setup.folder)
+            if value.traits.dtype and not is_inexact(dtype_named(value.traits.dtype)):
+                if value.is_image and value.traits.dtype == "uint8" and "normalize" not in value.reading:
+                    tensor = (tensor * 255).round()
+                elif value.path.lower().endswith((*IMAGE_SUFFIXES, *SOUND_SUFFIXES, *TABLE_SUFFIXES)):
+                    _require_whole(tensor, dtype_named(value.traits.dtype), name)
+            return self.maker.adopted(tensor, value.traits, name)
         if isinstance(value, Written):
             return self.maker.written(value, name)
         if value.fill in SYMMETRIC_FILLS:

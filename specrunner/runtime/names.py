@@ -34,6 +34,17 @@ PREDEFINED: dict[str, Any] = {
     **{kind.__name__: kind for kind in (int, float, list)},
 }
 
+_SPREADSHEET_WORDS = {
+    "AVERAGE": "mean",
+    "PRODUCT": "prod",
+    "POWER": "pow",
+    "LN": "log",
+    "LOG": "log10",
+    "IF": "where",
+    "STDEV": "std",
+    "COUNT": "numel",
+}
+
 SET_BY_IMPORTS: dict[str, str] = {}
 """Environment variables that modules set as they loaded. A module loads once, so these outlast a case."""
 
@@ -120,6 +131,9 @@ def _import(module: str) -> ModuleType | None:
 
 def _unknown_first_word(word: str, values: Iterable[str]) -> str:
     problem = f"`{word}` is not a named value, and no module of that name can be imported."
+    function = _SPREADSHEET_WORDS.get(word, word.lower())
+    if word.isupper() and len(word) > 1 and callable(getattr(torch, function, None)):
+        return f"{problem} Did you mean `torch.{function}`?"
     for home in ("torch", "F", "nn"):
         if hasattr(PREDEFINED[home], word):
             return f"{problem} Did you mean `{home}.{word}`?"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +18,9 @@ from specrunner.core.checks import Check
 from specrunner.core.results import Status, Verdict, on_draw
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import Bounds
+from specrunner.core.values import Stored, parts_of
 from specrunner.runtime.errors import from_exception
+from specrunner.runtime.media import thumbnail
 from specrunner.runtime.saved_models import in_own_dtype
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import name_of
@@ -85,4 +89,16 @@ def run_check(trial: Trial, check: Callable[[Trial], Verdict] | None = None) -> 
         notes.append(f"The saved model ran in its own dtype, {trial.setup.dtype}.")
     if notes:
         verdict = dataclasses.replace(verdict, notes=(*verdict.notes, *notes))
+    if verdict.status is Status.FAILED and (image := _picture(trial.setup)):
+        verdict = dataclasses.replace(verdict, data={**verdict.data, "image": image})
     return on_draw(verdict, trial.draw - first + 1, repeat)
+
+
+def _picture(setup: Setup) -> dict[str, str] | None:
+    """The first image among the named values, for the HTML report."""
+    for part in parts_of([dict(setup.inputs), dict(setup.options), dict(setup.given)]):
+        if isinstance(part, Stored) and part.is_image:
+            # The verdict stands, even if the file has changed since.
+            with contextlib.suppress(OSError, ValueError):
+                return {"name": part.path, "data_uri": thumbnail(Path(setup.folder, part.path))}
+    return None

@@ -14,12 +14,11 @@ from specrunner.spec.normal_form import report
 from specrunner.spec.rules import Rule, mapping, no_value, unknown_key
 from specrunner.spec.scalar_readers import read_prose, read_text
 from specrunner.spec.schema import definition, spec_schema, violations
-from specrunner.spec.scope import FAILED, UNREADABLE, Scope
+from specrunner.spec.scope import FAILED, FOLDER, REFERENCE, UNREADABLE, HerePath, Scope
 from specrunner.spec.wording import closest, nearest_path, quoted, shown
 from specrunner.spec.yaml_tree import read_documents
 
 _PLURALS = {"device": "devices", "dtype": "dtypes"}
-_FROM_THE_SPEC = "Paths start at the spec's folder."
 _EXAMPLE = "tests:\n  - name: tanh has the right gradient\n    op: torch.tanh\n    inputs: {x: {shape: [3]}}"
 
 
@@ -33,6 +32,7 @@ class WrittenTest:
     defaults: Entries
     constants: dict[str, Node]
     import_paths: tuple[str, ...]
+    folder: str
 
     def get(self, key: str) -> Node | None:
         """The node under `key`, in the test or else in `defaults`."""
@@ -41,6 +41,24 @@ class WrittenTest:
     def place(self, key: str) -> Node:
         """Where `key` is written, in the test or in `defaults`."""
         return self.node.keys.get(key) or self.defaults.keys.get(key) or self.node
+
+    def variables(self) -> set[str]:
+        """The names of the variables that its keys mention, themselves or through constants."""
+        names: set[str] = set()
+        pending, seen = list((self.defaults.values | self.own).values()), set()
+        while pending:
+            if not (node := pending.pop()).has_dollar or node in seen:
+                continue
+            seen.add(node)
+            if isinstance(node, Scalar):
+                found = {each.partition(".")[0] for each in REFERENCE.findall(node.text.replace("$$", ""))}
+                pending += (self.constants[name] for name in found & self.constants.keys())
+                names |= found
+            elif isinstance(node, Entries):
+                pending += (*node.keys.values(), *node.values.values())
+            elif isinstance(node, Items):
+                pending += node.items
+        return names
 
     def validate(
         self, keys: dict[str, Any], scope: Scope, from_row: Mapping[str, Node] | None = None
@@ -94,7 +112,9 @@ class _SpecReader:
         self.scope = Scope(spec.problems)
         self.rule = language().file
         self.test_rule = language()["test"]
-        self.constants: dict[str, Node] = {}
+        self.constants: dict[str, Node] = {
+            FOLDER: HerePath(spec.source, text=spec.folder.replace("$", "$$"), plain=False)
+        }
         self.paths = [spec.folder]
         self.defaults = Entries(spec.source, keys={}, values={})
         self.names: dict[str, Node] = {}
@@ -178,7 +198,7 @@ class _SpecReader:
     def constants_file(self, place: Node, path: str) -> Node:
         file = Path(self.spec.folder, path)
         if not os.path.exists(file):  # noqa: PTH110
-            raise Problem(place, f"There is no file {quoted(path)}. {_FROM_THE_SPEC}{_near(file)}")
+            raise Problem(place, no_such("file", path, file))
         source = Source(Path(os.path.normpath(Path(self.spec.source.path).parent / path)).as_posix())
         self.spec.included.append(source)
         documents = read_documents(file, source, self.spec.problems)
@@ -193,8 +213,7 @@ class _SpecReader:
             if os.path.isdir(folder):  # noqa: PTH112
                 self.paths.append(os.path.normpath(folder))
             else:
-                message = f"There is no folder {quoted(path)}. {_FROM_THE_SPEC}{_near(folder)}"
-                self.spec.problems.append(Problem(node, message))
+                self.spec.problems.append(Problem(node, no_such("folder", path, folder)))
         return paths
 
     def read_defaults(self, node: Node) -> dict[str, Any]:
@@ -216,7 +235,13 @@ class _SpecReader:
         if not isinstance(node := self.scope.follow(node), Entries):
             raise Problem(node, f"A test is a mapping with `name` and `op`, not {shown(node)}:\n{_EXAMPLE}")
         test = WrittenTest(
-            "", node, self.known_keys(node, self.test_rule), self.defaults, self.constants, import_paths
+            "",
+            node,
+            self.known_keys(node, self.test_rule),
+            self.defaults,
+            self.constants,
+            import_paths,
+            self.spec.folder,
         )
         self.spec.tests.append(test)
         if not test.get("op") and node.keys.keys() <= self.test_rule.properties.keys():
@@ -239,6 +264,7 @@ class _SpecReader:
         return test.name
 
 
-def _near(path: Path) -> str:
-    match = nearest_path(path)
-    return f" Did you mean `{match.name}`?" if match else ""
+def no_such(kind: str, written: str, path: Path) -> str:
+    """Says that there is no `file` or `folder` at a path, and what may have been meant."""
+    advice = f" Did you mean `{match.name}`?" if (match := nearest_path(path)) else ""
+    return f"There is no {kind} {quoted(written)}. Paths start at the spec's folder.{advice}"

@@ -108,8 +108,11 @@ def _check(manifest: Manifest, schema: Schema) -> Key:
 def _key(path: str, written: Schema, parent: Schema | None = None) -> Key:
     schema, _ = flattened(written, spec_schema())
     facts = (*_facts(path.rpartition(".")[2], schema, parent or {}), *described_choices(schema))
+    inner: Schema
     if path == "cases":
-        inner = definition("row")
+        row, table = (definition(name)["properties"] for name in ("row", "table"))
+        both = {"description": f"{row['id']['description']} For a table, the header of the column that does."}
+        inner = {"properties": row | table | {"id": both}}
     elif path == "op":
         inner = {"properties": definition("savedModel")["properties"]}
     elif path == "matrix":

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Manifest, plugins
 from specrunner.core.setups import Weights
 from specrunner.core.values import Formula, Stored
-from specrunner.spec import expressions, rules, scalar_readers, values, words
+from specrunner.spec import data_files, expressions, rules, scalar_readers, values, words
 from specrunner.spec.expressions import boolean_in, text_of
 from specrunner.spec.nodes import AlreadyReported, Entries, Node, Problem, Scalar
 from specrunner.spec.normal_form import normalised, report
@@ -198,9 +198,13 @@ def read_check(node: Node, scope: Scope, rule: Rule) -> WrittenCheck:
     )
     if written is None:
         written = Entries(name.source, name.line, name.column, name.width, keys={}, values={})
+    elif manifest is BUILT_IN["expect"] and isinstance(followed := scope.follow(written), Scalar):
+        written = _with_condition(followed)
 
     errors_before = len(scope.case_errors)
     settings = settings_rule.read(written, scope)
+    if is_built_in and {"decimals", "tolerance"} <= settings.keys() and not settings.keys() & {"min", "max"}:
+        scope.case_errors.append(Problem(name, "`tolerance` has no effect beside `decimals`. Keep one."))
     normal_form = normalised(settings, settings_rule)
     tolerance = settings.pop("tolerance", {})
     if not is_built_in and manifest.settings_schema is not None:
@@ -216,6 +220,22 @@ def read_check(node: Node, scope: Scope, rule: Rule) -> WrittenCheck:
     # By name alone for a plugin, to which the settings of a built-in check of that name must not apply.
     entry = {manifest.name: normal_form} if is_built_in else manifest.name
     return WrittenCheck(manifest, name, entry, settings, tolerance, case_errors)
+
+
+def _with_condition(node: Scalar) -> Node:
+    """`expect: output > 0` in its long form. Other text is left for the mapping's reader to explain."""
+    if not re.search(r"[<>=]|[\w)]\(", node.text) or re.match(r"(?!output\b)\w+(?::| ?=(?!=))", node.text):
+        return node
+    place = (node.source, node.line, node.column, node.width, node.has_dollar)
+    return Entries(*place, keys={"holds": node.piece("holds")}, values={"holds": node})
+
+
+def named_check(node: Node, scope: Scope) -> WrittenCheck:
+    """One entry of `checks` without its settings, for a case that cannot run."""
+    rule = language()["check"]
+    name, _ = _name_and_settings(scope.follow(node), scope, rule)
+    manifest = _manifest(name, rule)
+    return WrittenCheck(manifest, name, manifest.name)
 
 
 def _name_and_settings(node: Node, scope: Scope, rule: Rule) -> tuple[Scalar, Node | None]:
@@ -311,6 +331,7 @@ _READERS: dict[str, Reader] = {
     "functionOrFormula": values.read_function_or_formula,
     "fill": values.read_fill,
     "formula": values.read_formula,
+    "headers": data_files.read_headers,
     "hunt": read_hunt,
     "inputChange": read_input_change,
     "inputs": values.read_named_values,
@@ -318,6 +339,7 @@ _READERS: dict[str, Reader] = {
     "mark": read_mark,
     "mode": read_mode,
     "namedValues": values.read_named_values,
+    "normalization": data_files.read_normalization,
     "numbers": values.read_numbers,
     "op": values.read_op,
     "package": scalar_readers.read_package,

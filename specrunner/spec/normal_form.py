@@ -89,6 +89,7 @@ def _tensor(tensor: Filled | Written | Stored | Computed) -> dict[str, Any]:
             keys = {"values": plain(tensor.values)}
         case Stored():
             keys = {"file": tensor.path} | ({} if tensor.key is None else {"key": tensor.key})
+            keys |= plain(tensor.reading)
         case Computed():
             keys = {"formula": tensor.formula.text}
     if tensor.traits != _NO_TRAITS:

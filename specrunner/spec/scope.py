@@ -32,12 +32,30 @@ UNREADABLE = "unreadable variables"
 
 VARIABLES_TOO_DEEP = f"With variables filled in, values are nested beyond the limit of {MAX_NESTING} levels."
 
+FOLDER = "the spec's folder"
+"""A key among the variables for what `$here` stands for, unless the spec has a variable of that name."""
+
 _NAMED_VALUES = "named values"
+
+
+@dataclass(slots=True, eq=False)
+class HerePath(Scalar):
+    """What `$here` or `$here/NAME` stands for. Its `text` is the absolute path."""
+
+    rest: str = ""
 
 
 @dataclass(slots=True, eq=False)
 class DeviceOrDtype(Scalar):
     """What `$device` or `$dtype` is bound to. Its `text` is a `DeviceName` or a `DtypeName`."""
+
+
+class Undefined(Problem):
+    """A variable that has no definition."""
+
+    def __init__(self, node: Node, message: str, name: str) -> None:
+        super().__init__(node, message, in_any_row=True)
+        self.name = name
 
 
 class _Reading(NamedTuple):
@@ -55,6 +73,8 @@ class Scope:
         """Mistakes that make the file invalid."""
         self.case_errors: list[Problem] = []
         """Mistakes that only make a case an error."""
+        self.warnings: dict[tuple[str, int], str] = {}
+        """By file and line, what is valid and seldom meant."""
         self.used: set[str] = set()
         self._readings: dict[Hashable, dict[tuple[str, ...], dict[tuple[Any, ...], _Reading]]] = {}
         self._earlier_readings = self._readings
@@ -73,6 +93,10 @@ class Scope:
         """Whether the test has an input or a `given` of this name."""
         self.used.add(_NAMED_VALUES)
         return name in self.variables.get(_NAMED_VALUES, ())
+
+    def warn(self, node: Node, message: str) -> None:
+        """Records a warning, unless its line has one."""
+        self.warnings.setdefault((node.source.path, node.line + 1), message)
 
     def attempt(self, read: Callable[..., Any], *arguments: Any) -> Any:
         """What `read` gives, or `FAILED` once its problem is recorded."""
@@ -112,6 +136,11 @@ class Scope:
             node = self.lookup(whole[1], node)
         if type(node) is Node:
             raise AlreadyReported
+        if node.has_dollar and type(node) is Scalar and re.fullmatch(r"\$here/(?:[^$]|\$\$)*", node.text):
+            folder, rest = self.lookup("here", node), node.text.removeprefix("$here")
+            if isinstance(folder, HerePath):
+                place = (node.source, node.line, node.column, node.width)
+                return HerePath(*place, text=folder.text + rest, plain=False, rest=rest.replace("$$", "$"))
         return node
 
     def constant_or_self(self, node: Node) -> Node:
@@ -146,6 +175,8 @@ class Scope:
     def _reach(self, reference: str, place: Node, depth: int) -> tuple[Node, list[str]]:
         name, *rest = reference.split(".")
         self.used.add(name)
+        if name == "here" and name not in self.variables:
+            name = FOLDER
         if name not in self.variables:
             self.used.add(UNREADABLE)
             raise AlreadyReported if UNREADABLE in self.variables else self._unknown(name, place)
@@ -195,10 +226,10 @@ class Scope:
         if name in ("device", "dtype"):
             message = f"`${name}` cannot be used here, since this key is read before the {name} is chosen."
             return Problem(place, message)
-        known = [f"${each}" for each in self.variables if each != _NAMED_VALUES]
+        known = [f"${each}" for each in self.variables if each not in (_NAMED_VALUES, FOLDER)]
         advice = f"{suggestion(f'${name}', known, 'Here you can use')} " if known else ""
         message = (
             f"{quoted(f'${name}')} is not defined. {advice}"
             "Variables come from `vars`, `matrix` and `cases`, and a dollar sign is written `$$`."
         )
-        return Problem(place, message, in_any_row=True)
+        return Undefined(place, message, name)

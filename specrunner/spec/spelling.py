@@ -21,6 +21,7 @@ from specrunner.core.values import (
     DtypeName,
     Filled,
     Formula,
+    Here,
     Name,
     Saved,
     Stored,
@@ -45,6 +46,10 @@ def spelled(value: Any, *, nested: bool = False) -> str:
             return spelled(list(links))
         case Formula():
             return _formula(value)
+        case Here(rest):
+            return json.dumps(f"$here{rest.replace('$', '$$')}", ensure_ascii=False)
+        case dict():
+            return _mapping(value)
         case Dict():
             return f"{{dict: {_mapping(value.entries)}}}"
         case Call(dotted, args, kwargs):
@@ -90,7 +95,7 @@ def _tensor_keys(value: TensorValue) -> dict[str, Value]:
         case Written(values):
             keys = {"values": values}
         case Stored(path, key):
-            keys = {"file": path, **({"key": key} if key else {})}
+            keys = {"file": path, **({"key": key} if key else {}), **value.reading}
         case Computed(formula):
             keys = {"formula": formula}
     for name, trait in changed_fields(value.traits).items():
@@ -117,7 +122,7 @@ def _formula(formula: Formula) -> str:
 
 
 def _is_built(value: Value) -> bool:
-    return any(isinstance(part, TensorValue | Call | Dict) for part in parts_of([value]))
+    return any(isinstance(part, TensorValue | Call | Dict | Here) for part in parts_of([value]))
 
 
 def spelled_test(name: str, setup: Setup, check: Check) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 import unicodedata
 from functools import lru_cache
@@ -15,16 +16,17 @@ from specrunner.core.values import (
     Dict,
     Filled,
     Formula,
+    Here,
     Name,
     Op,
     Saved,
-    Stored,
     TensorValue,
     Traits,
     Value,
     Written,
 )
 from specrunner.spec import expressions, words
+from specrunner.spec.data_files import read_stored
 from specrunner.spec.expressions import MAX_LENGTH, STRING, BadExpression, boolean_in, is_well_formed, parse
 from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem, Scalar
 from specrunner.spec.rules import (
@@ -38,7 +40,7 @@ from specrunner.spec.rules import (
     read_object,
 )
 from specrunner.spec.scalar_readers import choice, read_integer, whole
-from specrunner.spec.scope import FAILED, REFERENCE, DeviceOrDtype, Scope
+from specrunner.spec.scope import FAILED, REFERENCE, DeviceOrDtype, HerePath, Scope
 from specrunner.spec.wording import closest, listed, quoted, shown
 from specrunner.spec.words import UNSIGNED
 
@@ -52,8 +54,12 @@ _CALL_EXAMPLE = "{nn.Linear: {in_features: 4, out_features: 2}}"
 
 def read_value(node: Node, scope: Scope, rule: Rule) -> Value:
     """Reads a scalar, a list, a tensor, a dict or a call."""
+    if isinstance(node, HerePath):
+        return Here(node.rest)
     if isinstance(node, Scalar):
         value: Value = expressions.free_value(node, scope)
+        if not node.plain and words.number_in(node.text) is not None and rule.kind != "expected":
+            scope.warn(node, f'`"{node.text}"` is passed as text. For the number, remove the quotes.')
         if type(value) is str and node.plain:
             if re.match(r"(?:shape|values|file|formula):\S", value):
                 raise Problem(node, f"A colon needs a space after it. Write:\n{value.replace(':', ': ', 1)}")
@@ -272,6 +278,9 @@ def read_formula(node: Node, scope: Scope, rule: Rule) -> Formula:
             return _bind(token[1], is_called, variables, node, scope, rule)
         if token[2] and not scope.is_named_value(token[2]):
             return _WORDS[token[2]]
+        if token[0][1:].startswith("$here/") and isinstance(scope.lookup("here", node), HerePath):
+            folder = _bind("here", False, variables, node, scope, rule)
+            return f"({folder} + {token[0].replace('$here', '', 1).replace('$$', '$')})"
         return token[0].replace("$$", "$")
 
     try:
@@ -345,7 +354,7 @@ def _tensor(fields: dict[str, Any], entries: Entries, scope: Scope) -> TensorVal
     if "values" in fields:
         return Written(fields["values"], traits)
     if "file" in fields:
-        return Stored(fields["file"], fields.get("key"), traits)
+        return read_stored(fields, traits, entries, scope)
     if "formula" in fields:
         if fields["formula"] is None:
             raise Problem(entries.keys["formula"], "`formula` is null. For no value, write `null` alone.")
@@ -429,10 +438,34 @@ def read_numbers(node: Node, scope: Scope, rule: Rule) -> Any:
 def _nested_numbers(node: Node, scope: Scope) -> Any:
     node = scope.follow(node)
     if isinstance(node, Items):
+        _warn_of_commas_in_numbers(node, scope)
         return complete([scope.attempt(_nested_numbers, item, scope) for item in node.items])
     return _as_lists(
         expressions.free_value(node.piece(node.text), scope) if isinstance(node, Scalar) else None, node
     )
+
+
+def _warn_of_commas_in_numbers(node: Items, scope: Scope) -> None:
+    """Where only some commas have a space after them, as in `[1,200, 3,150]`, the rest may be in numbers."""
+    pairs = [
+        (left, right)
+        for left, right in itertools.pairwise(node.items)
+        if isinstance(left, Scalar) and isinstance(right, Scalar)
+    ]
+    tight = [
+        (left, right)
+        for left, right in pairs
+        if (right.line, right.column) == (left.line, left.column + left.width + 1)
+    ]
+    for left, right in tight:
+        is_odd = len(tight) < len(pairs) or re.match(r"0[0-9]", right.text)
+        if is_odd and left.text.lstrip("+-").isdigit() and right.text[:1].isdigit():
+            scope.warn(
+                left,
+                f"`{left.text},{right.text}` is two numbers. If you mean that, put a space after the comma. "
+                "One number has a decimal point, and no comma.",
+            )
+            return
 
 
 def _as_lists(value: Any, node: Node) -> Any:
