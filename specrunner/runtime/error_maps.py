@@ -24,7 +24,7 @@ def error_map(name: str, actual: Tensor, expected: Tensor, excess: Tensor, other
     rows, columns = plane.shape
     height, width = math.ceil(rows / _ROWS), math.ceil(columns / _COLUMNS)
     worst, places = torch.nn.functional.max_pool2d(
-        plane[None].clamp_min(-1e300), (height, width), ceil_mode=True, return_indices=True
+        plane[None].double().clamp_min(-1e300), (height, width), ceil_mode=True, return_indices=True
     )
     largest = float(worst.nan_to_num(0, 0).max()) or 1.0
     shades = torch.where(worst > 0, _FAINTEST + (1 - _FAINTEST) * (worst / largest).clamp_max(1), 0)[0]

@@ -66,6 +66,7 @@ HARMLESS = {
     "a patch at import": "import patcher; assert torch.Tensor.from_patcher",
     "a patch that is undone": "with mock.patch('torch.nn.functional.gelu'): import fourth",
     "an executor that has finished": "EXECUTOR.submit(abs, 1).result()",
+    "a method that a library adds": "import yaml; nn.Module.as_yaml = yaml.safe_dump",
     "a hook": "nn.ReLU().register_forward_hook(print)",
     "a lazy import": "import torch.utils.flop_counter",
 }

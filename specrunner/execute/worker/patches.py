@@ -13,6 +13,7 @@ import gc
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -55,8 +56,8 @@ class _Namespace:
             return False
         if old is _ABSENT:
             if isinstance(self.owner, type):
-                # A new method changes no call that worked before, and transformers adds one for each model.
-                return _is_code(new) and name.startswith("__")
+                # transformers adds a method when it builds a model, and would take seconds to import again.
+                return _is_code(new) and (name.startswith("__") or not _is_from_a_library(new))
             # Imports add modules, and the compiler adds private functions.
             return _is_code(new) and not (isinstance(new, ModuleType) or name.startswith("_"))
         # Other data than constants such as `torch.pi` is torch's own caches and counters.
@@ -65,6 +66,17 @@ class _Namespace:
 
 def _is_code(value: object) -> bool:
     return callable(value) or isinstance(value, ModuleType) or hasattr(type(value), "__get__")
+
+
+def _is_from_a_library(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _installed_packages()
+
+
+@cache
+def _installed_packages() -> frozenset[str]:
+    from importlib.metadata import packages_distributions
+
+    return frozenset(packages_distributions())
 
 
 class Patches:
