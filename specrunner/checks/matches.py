@@ -127,10 +127,12 @@ class _Sides:
 
     def _fit_to_saved_model(self) -> None:
         """An export may return its results in another form than its original, and without gradients."""
-        if self.settings.keys() & {"numpy", "stress"} or "op" not in self.settings:
+        if self.settings.get("numpy") or "op" not in self.settings:
             return
-        with self.subject.restoring_state():
-            ours = self.subject.forward()
+        # Under stress, the call that is judged must be the op's first.
+        tried = self.subject.rebuilt(wide=False) if "stress" in self.settings else self.subject
+        with tried.restoring_state():
+            ours = tried.forward()
         with _blame(self.settings), self.reference.restoring_state():
             theirs = self.reference.forward()
         self.pairs = output_pairs((self.subject, self.reference), (ours, theirs))

@@ -24,6 +24,7 @@ LARGEST_FILE = 20 * 10**6
 MOST_CELLS = 2 * 10**6
 
 _ROWS_ABOVE_HEADER = 50
+_TOTAL = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
 # In a file with one column, a comma is a decimal one. So it comes last.
 _DELIMITERS = "\t;|,"
 
@@ -102,6 +103,8 @@ class Table:
                 f"In {self.title}, row {row + 1} has more cells than the header. "
                 f"A value with `{self.delimiter}` in it needs quotes."
             )
+        if row == self.rows[-1] and _TOTAL.fullmatch(str(next(filter(None, self.grid[row]), ""))):
+            raise TableError(f"In {self.title}, row {row + 1} is a total of the others. Remove it.")
         cell = self.cell(row, column)
         if cell == "" and not self.delimiter:
             raise TableError(

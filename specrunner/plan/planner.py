@@ -253,7 +253,10 @@ class _TestExpansion:
         used, scope.used = scope.used, scope.used | used_before
         if self.rows.unreadable or table is None:
             return fields, list(filter(None, [self.rows.unreadable]))
-        errors = [Problem(table.place, cause) for name, cause in row.unusable.items() if name in used]
+        errors = [
+            Problem(table.place, cause)
+            for cause in dict.fromkeys(cause for name, cause in row.unusable.items() if name in used)
+        ]
         errors += (table.reworded(each) for each in scope.problems if each.node.source is table.source)
         scope.problems = [
             Problem(each.node, table.missing(each.name), in_any_row=True)

@@ -97,6 +97,11 @@ def syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
             return Problem(
                 Node(source, index, line.index("/"), 2), "A comment starts with `#`, not with `//`."
             )
+    if source.line(here.line)[here.column :].startswith("\t"):
+        # Without libyaml, a tab is refused even between a key and its value.
+        return _common_mistake(here) or Problem(
+            here, "This is a tab, where YAML allows only spaces. Replace it."
+        )
     context = error.context or ""
     if "simple key" in context:
         here = start
