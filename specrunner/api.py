@@ -64,7 +64,10 @@ class Runner:
         cluster: str | None = None,
         cluster_wait: float = 60.0,
         torchrun: Launch | None = None,
+        prune_snapshots: bool = False,
     ) -> None:
+        self._update_snapshots = update_snapshots
+        self._prune_snapshots = prune_snapshots
         options = EngineOptions(
             jobs=jobs,
             gpus=None if gpus is None else tuple(gpus),
@@ -84,10 +87,27 @@ class Runner:
         *,
         max_failures: int | None = None,
         allow_empty: bool = False,
+        baseline: StrPath | None = None,
+        fail_on: str = "any",
+        fail_on_flaky: bool = False,
     ) -> Run:
-        """Runs a plan, and sends its events to the subscribers. Stops after `max_failures` bad cases."""
-        session = Session(plan, subscribers, max_failures=max_failures, allow_empty=allow_empty)
-        return _outside_any_loop(lambda: self._loop.run(session.run(self._engine)), session.interrupt)
+        """Runs a plan, and sends its events to the subscribers. Stops after `max_failures` bad cases.
+
+        `baseline` is the JSON results of an earlier run. With `fail_on="new"`, failures that it has too do
+        not count.
+        """
+        from specrunner.conclusion import Conclusion, Policy
+
+        conclusion = Conclusion(
+            plan,
+            Policy.of(baseline, fail_on, fail_on_flaky),
+            list_snapshots=self._update_snapshots,
+            prune_snapshots=self._prune_snapshots,
+        )
+        told = [conclusion.before(subscriber) for subscriber in subscribers]
+        session = Session(plan, told, max_failures=max_failures, allow_empty=allow_empty)
+        ended = _outside_any_loop(lambda: self._loop.run(session.run(self._engine)), session.interrupt)
+        return conclusion.of(ended)
 
     def close(self) -> None:
         """Ends the runner's processes, and removes its temporary files."""
@@ -146,6 +166,9 @@ def run(
     json: StrPath | None = None,
     html: StrPath | None = None,
     subscribers: Sequence[Subscriber] = (),
+    baseline: StrPath | None = None,
+    fail_on: str = "any",
+    fail_on_flaky: bool = False,
 ) -> Run:
     """Runs specs, or one plan from `load`, and prints nothing. `Runner` has the other options."""
     paths = [target for target in targets if not isinstance(target, Plan)]
@@ -154,4 +177,10 @@ def run(
         raise TypeError("A plan stands alone, and has its seed from `load`.")
     reports = file_reports(junit=junit, json=json, html=html)
     with Runner(jobs=jobs) as runner:
-        return runner.run(plan or load(*paths, seed=seed), [*reports, *subscribers])
+        return runner.run(
+            plan or load(*paths, seed=seed),
+            [*reports, *subscribers],
+            baseline=baseline,
+            fail_on=fail_on,
+            fail_on_flaky=fail_on_flaky,
+        )

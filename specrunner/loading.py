@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,8 @@ def load(
     shard: tuple[int, int] | None = None,
     timings: Mapping[str, float] | None = None,
     hunt: bool | Collection[str] = False,
+    exclude: Sequence[str] = (),
+    exclude_tags: Sequence[str] = (),
 ) -> Plan:
     """Reads spec files, folders or case ids into a plan, and imports nothing that they name.
 
@@ -41,14 +44,24 @@ def load(
         _several(tags),
         _several(devices),
         None if ids is None else frozenset(_several(ids)),
+        _several(exclude),
+        _several(exclude_tags),
     )
     paths = [os.fspath(target) for target in targets] or [DEFAULT_TARGET]
     plan = make_plan(paths, selection, seed=seed, timeout=timeout, hunt=hunt)
+    plan = dataclasses.replace(plan, folders=tuple(filter(os.path.isdir, paths)))
     if shard is None:
         return plan
     from specrunner.plan.selection import shard_of
 
     return shard_of(plan, *shard, timings or {})
+
+
+def unfiltered(plan: Plan) -> Plan:
+    """Every case of the spec files that `plan` was read from."""
+    from specrunner.plan import make_plan
+
+    return make_plan(list(plan.sources))
 
 
 def _several(words: Collection[str]) -> tuple[str, ...]:

@@ -55,6 +55,8 @@ class LatestResults:
 
     def __init__(self) -> None:
         self._by_spec: dict[str, list[Result]] = {}
+        self._properties: dict[str, str] = {}
+        self._gone: tuple[str, ...] = ()
 
     def whole_run(self, plan: Plan, part: Run) -> Run:
         """Takes the results of `part`, and returns a run with the latest results of all of `plan`."""
@@ -66,7 +68,24 @@ class LatestResults:
             dataclasses.replace(result, case=dataclasses.replace(result.case, order=order))
             for order, result in enumerate(kept)
         )
-        return dataclasses.replace(part, results=results, invalid=plan.invalid, sources=plan.sources)
+        self._properties |= part.properties
+        baseline = part.baseline
+        if baseline:
+            earlier = (
+                each
+                for each in self._gone
+                if not each.startswith(tuple(f"{spec}::" for spec in part.sources))
+            )
+            self._gone = tuple(dict.fromkeys([*earlier, *baseline.gone]))
+            baseline = dataclasses.replace(baseline, gone=self._gone)
+        return dataclasses.replace(
+            part,
+            results=results,
+            invalid=plan.invalid,
+            sources=plan.sources,
+            properties=dict(self._properties),
+            baseline=baseline,
+        )
 
 
 def _load_unchanged(

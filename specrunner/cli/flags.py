@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -11,10 +12,12 @@ from typing import Annotated, Any
 
 import typer
 
+from specrunner.cli import defaults
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import Subscriber
+from specrunner.core.results import FailOn, Subscriber
+from specrunner.report.text import printable
 
-CHOOSING, REPORTS = "Choosing cases", "Reports"
+CHOOSING, JUDGING, REPORTS = "Choosing cases", "Judging the run", "Reports"
 
 Targets = Annotated[
     list[str] | None,
@@ -32,6 +35,18 @@ Devices = Annotated[
     list[str] | None,
     typer.Option(
         "--device", metavar="DEVICE", help="Only the cases for this device.", rich_help_panel=CHOOSING
+    ),
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exclude", metavar="TEXT", help="Leave out cases whose id contains this.", rich_help_panel=CHOOSING
+    ),
+]
+ExcludeTags = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exclude-tag", metavar="TAG", help="Leave out tests with this tag.", rich_help_panel=CHOOSING
     ),
 ]
 Shard = Annotated[
@@ -63,6 +78,67 @@ Verbose = Annotated[bool, typer.Option("-v", "--verbose", help="Show every case.
 Quiet = Annotated[
     bool, typer.Option("-q", "--quiet", help="Show only failures and the totals.", rich_help_panel=REPORTS)
 ]
+Baseline = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Mark what has changed since these JSON results.", rich_help_panel=JUDGING
+    ),
+]
+FailOnWhich = Annotated[
+    FailOn | None,
+    typer.Option(
+        "--fail-on",
+        metavar="any|new",
+        help="With `new`, failures that the baseline has too do not count. Default: any.",
+        rich_help_panel=JUDGING,
+    ),
+]
+FailOnFlaky = Annotated[
+    bool,
+    typer.Option("--fail-on-flaky", help="Count a pass on a retry as a failure.", rich_help_panel=JUDGING),
+]
+NoConfig = Annotated[
+    bool,
+    typer.Option(
+        "--no-config",
+        callback=defaults.read_defaults,
+        is_eager=True,
+        help="Ignore the defaults in pyproject.toml.",
+    ),
+]
+
+
+def filters(context: typer.Context) -> dict[str, Any]:
+    """The arguments of `load` for the flags that choose cases.
+
+    What the command line asks for by name runs, whatever the defaults in `pyproject.toml` leave out.
+    """
+    given = {name: list(context.params[name] or ()) for name in ("keywords", "exclude")}
+    given |= {name: comma_separated(context.params[name]) for name in ("tags", "devices", "exclude_tags")}
+    preset = {name: given.pop(name) for name in list(given) if defaults.is_default(context, name)}
+    targets = context.params["targets"] or ()
+    if targets and all("::" in target for target in targets):
+        return given
+    named = [f"{Path(target).as_posix()}/".casefold() for target in (*targets, *given.get("keywords", ()))]
+    if "exclude" in preset:
+        preset["exclude"] = [
+            text for text in preset["exclude"] if not any(text.casefold() in each for each in named)
+        ]
+    if "exclude_tags" in preset:
+        preset["exclude_tags"] = [tag for tag in preset["exclude_tags"] if tag not in given.get("tags", ())]
+    if words := defaults.spelled(context, preset):
+        print(f"From pyproject.toml: {printable(words)}", file=sys.stderr)
+    return given | preset
+
+
+def verbosity(context: typer.Context) -> int:
+    """1 for `-v`, -1 for `-q`, and else 0. The command line wins over `pyproject.toml`."""
+    verbose, quiet = context.params["verbose"], context.params["quiet"]
+    if not (verbose and quiet):
+        return int(verbose - quiet)
+    if defaults.is_default(context, "verbose") == defaults.is_default(context, "quiet"):
+        raise UsageError("-v shows more and -q shows less. Choose one.")
+    return 1 if defaults.is_default(context, "quiet") else -1
 
 
 def comma_separated(values: list[str] | None) -> list[str]:
@@ -100,18 +176,18 @@ def files(junit: Path | None, junit_strict: bool, json: Path | None, html: Path 
 
 
 @contextmanager
-def screen(
-    *, verbose: bool, quiet: bool, durations: int = 0, live: bool = True
-) -> Iterator[list[Subscriber]]:
-    """Subscribers that write to the terminal, and to GitHub's annotations when it runs there."""
+def screen(verbosity: int, *, durations: int = 0, live: bool = True) -> Iterator[list[Subscriber]]:
+    """Subscribers that write to the terminal, and to GitHub's annotations and summary when it runs there."""
     from specrunner.report.terminal import TerminalReport
 
-    if verbose and quiet:
-        raise UsageError("-v shows more and -q shows less. Choose one.")
-    with closing(TerminalReport(verbose - quiet, durations, live)) as terminal:
+    with closing(TerminalReport(verbosity, durations, live)) as terminal:
         reports: list[Subscriber] = [terminal]
         if os.environ.get("GITHUB_ACTIONS") == "true":
             from specrunner.report.github import GitHubAnnotations
 
             reports.append(GitHubAnnotations())
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            from specrunner.report.markdown import MarkdownSummary
+
+            reports.append(MarkdownSummary(Path(summary)))
         yield reports

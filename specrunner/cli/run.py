@@ -14,7 +14,7 @@ import typer
 from specrunner.cli import flags
 from specrunner.cli.flags import CHOOSING, comma_separated
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import ExitCode, Run, RunFinished
+from specrunner.core.results import ExitCode, FailOn, Run, RunFinished
 from specrunner.core.wording import counted
 from specrunner.report.text import printable
 
@@ -31,10 +31,13 @@ def _flag(*names: str, panel: str, help: str, metavar: str | None = None, min: i
 
 
 def run(
+    context: typer.Context,
     targets: flags.Targets = None,
     keywords: flags.Keywords = None,
     tags: flags.Tags = None,
     devices: flags.Devices = None,
+    exclude: flags.Exclude = None,
+    exclude_tags: flags.ExcludeTags = None,
     last_failed: Annotated[
         bool, _flag("--last-failed", "--lf", panel=CHOOSING, help="Only what failed or never ran last time.")
     ] = False,
@@ -70,6 +73,9 @@ def run(
     update_snapshots: Annotated[
         bool, _flag("--update-snapshots", panel=RUNNING, help="Record the outputs that `snapshot` compares.")
     ] = False,
+    prune_snapshots: Annotated[
+        bool, _flag("--prune-snapshots", panel=RUNNING, help="Remove the snapshot files that no case owns.")
+    ] = False,
     watch: Annotated[
         bool, _flag("--watch", panel=RUNNING, help="Stay, and run again what each saved file affects.")
     ] = False,
@@ -79,6 +85,9 @@ def run(
     cluster_wait: Annotated[
         str, _flag("--cluster-wait", panel=RUNNING, metavar="TIME", help="How long to wait for a worker.")
     ] = "60s",
+    baseline: flags.Baseline = None,
+    fail_on: flags.FailOnWhich = None,
+    fail_on_flaky: flags.FailOnFlaky = False,
     junit: flags.Junit = None,
     junit_strict: flags.JunitStrict = False,
     json: flags.Json = None,
@@ -92,6 +101,7 @@ def run(
     pdb: Annotated[
         bool, _flag("--pdb", panel=DEBUGGING, help="Stop in the debugger at each failure.")
     ] = False,
+    no_config: flags.NoConfig = False,
 ) -> None:
     """Run specs."""
     from specrunner import api, loading
@@ -100,6 +110,9 @@ def run(
         raise UsageError("--watch needs fresh workers to see a change. Leave out --in-process and --pdb.")
     if shard and (last_failed or watch):
         raise UsageError("Shards must all split the same cases once. Leave out --last-failed and --watch.")
+    if watch and prune_snapshots:
+        raise UsageError("--prune-snapshots would remove files while you edit their spec. Leave out --watch.")
+    verbosity = flags.verbosity(context)
     launch = _torchrun_launch(
         _gpu_indices(gpus), watch=watch, cluster=cluster, in_process=in_process, pdb=pdb
     )
@@ -108,6 +121,7 @@ def run(
         gpus=_gpu_indices(gpus),
         workers_per_gpu=workers_per_gpu,
         update_snapshots=update_snapshots,
+        prune_snapshots=prune_snapshots,
         in_process=in_process,
         pdb=pdb,
         cluster=cluster,
@@ -120,9 +134,7 @@ def run(
         load = functools.partial(
             loading.load,
             *targets or (),
-            keywords=keywords or (),
-            tags=comma_separated(tags),
-            devices=comma_separated(devices),
+            **flags.filters(context),
             seed=seed or 0,
             hunt=hunt,
             timeout=None if timeout is None else _seconds(timeout),
@@ -131,12 +143,15 @@ def run(
 
         def run_plan(plan: Plan, reports: Sequence[Subscriber] = ()) -> Run:
             live = not (in_process or pdb)
-            with flags.screen(verbose=verbose, quiet=quiet, durations=durations, live=live) as screen:
+            with flags.screen(verbosity, durations=durations, live=live) as screen:
                 return runner.run(
                     plan,
                     [*reports, remember_failures, *screen],
                     max_failures=1 if exit_first else max_failures,
                     allow_empty=allow_empty,
+                    baseline=baseline,
+                    fail_on=fail_on or FailOn.ANY,
+                    fail_on_flaky=fail_on_flaky,
                 )
 
         if last_failed:

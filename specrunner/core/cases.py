@@ -100,6 +100,10 @@ class Selection:
     """The case is for one of these, as typed; `cuda` also keeps `cuda:1`."""
     ids: frozenset[str] | None = None
     """The id is one of these. Ids that no longer exist are not an error."""
+    exclude: tuple[str, ...] = ()
+    """The id contains none of these, in any letter case."""
+    exclude_tags: tuple[str, ...] = ()
+    """The test has none of these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +133,8 @@ class Plan:
     warnings: tuple[str, ...] = ()
     included: tuple[str, ...] = ()
     """The text of each other file that was read to make the cases, such as a file of `vars`."""
+    folders: tuple[str, ...] = ()
+    """The targets that were searched for specs."""
 
     def cases(self) -> Iterator[Case]:
         """The cases of all jobs."""

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from specrunner.core.cases import CaseInfo, Shard
 from specrunner.core.diagnostics import InvalidFile
 from specrunner.core.findings import Finding
+from specrunner.core.mismatches import Mismatches, ObjectsDiffer, ValuesDiffer
 from specrunner.core.wording import abridged
 
 
@@ -69,8 +70,9 @@ class Verdict:
     """Strict JSON, so no NaN or infinity. Reports know these keys, and JSON results keep any other:
 
     - `figures`: `{label with its unit: number}`
-    - `gradient`: the gradient check's result, whose `error_map` is null or
-      `{variable, output, row_label, column_label, cells}`, with `cells` as rows of numbers from 0 to 1
+    - `gradient`: the gradient check's result
+    - `mismatch`: `{parts, actual, expected}`: the names of what differs, and the first one's worst entry
+    - `error_maps`, `divergence`, `layers`, `hunt`, `image`: what the HTML report draws (docs/reports.md)
     - `rounding`: for a pass by rounding, `{dtype, roundings, could_miss, agrees_in_float64}`
     - `distances`: for each rank, its distance from the single run at each step (null where not finite)
     - `draw`: under `repeat`, the draw that did not pass, from 1
@@ -106,6 +108,35 @@ def _abridged_fields(value: Any) -> Any:
     return abridged(value, _LONGEST_PARAGRAPH) if isinstance(value, str) else value
 
 
+class Change(StrEnum):
+    """How a case's result differs from that in a baseline."""
+
+    NEWLY_FAILING = "newly failing"
+    STILL_FAILING = "still failing"
+    FIXED = "fixed"
+    NOT_RETESTED = "not retested"
+    """It went wrong then. Now it did not run, or was not hunted."""
+    NEW = "new"
+
+
+class FailOn(StrEnum):
+    """Which failures make the run fail."""
+
+    ANY = "any"
+    NEW = "new"
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    """What a comparison with an earlier run found, apart from each result's `change`."""
+
+    name: str
+    gone: tuple[str, ...] = ()
+    """The ids of its cases that no longer exist."""
+    changed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each version or other property that differs, then and now."""
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """A case's verdict, with when and where it ran and what it printed."""
@@ -123,6 +154,10 @@ class Result:
     stderr: str = ""
     earlier_attempts: tuple[Verdict, ...] = ()
     """The failures that `retries` ran again."""
+    change: Change | None = None
+    """`None` without a baseline, and for a case that is as good as it was there."""
+    before: str = ""
+    """Beside a `change`, how the case ended in the baseline, such as `passed` or `failed: HEADLINE`."""
 
     @property
     def flaky(self) -> bool:
@@ -152,6 +187,34 @@ class Run:
     """The number of the signal that interrupted the run."""
     allow_empty: bool = False
     shard: Shard | None = None
+    shard_durations: tuple[float, ...] = ()
+    """For a merged run, whose own `duration` is the longest of these."""
+    baseline: Baseline | None = None
+    fail_on: FailOn = FailOn.ANY
+    fail_on_flaky: bool = False
+
+    def is_bad(self, result: Result) -> bool:
+        """Whether the result failed, is an error, or is flaky where that is not allowed."""
+        return result.verdict.status.is_bad or (self.fail_on_flaky and result.flaky)
+
+    def is_excused(self, result: Result) -> bool:
+        """Whether the result is bad, but does not count since it was so in the baseline."""
+        is_old = result.change is Change.STILL_FAILING and result.verdict.kind != INTERNAL_ERROR
+        return is_old and self.fail_on is FailOn.NEW
+
+    def counts_against(self, result: Result) -> bool:
+        """Whether the result makes the run fail."""
+        return self.is_bad(result) and not self.is_excused(result)
+
+    @property
+    def stopped_at_old_failures(self) -> bool:
+        """Whether `--max-failures` left cases unfinished though no failure counts. They may hide new ones."""
+        return (
+            self.fail_on is FailOn.NEW
+            and not (self.fatal or self.signal)
+            and any(result.verdict.kind == NOT_RUN for result in self.results)
+            and not any(map(self.counts_against, self.results))
+        )
 
     @property
     def exit_code(self) -> ExitCode:
@@ -163,9 +226,11 @@ class Run:
             return ExitCode.BUG
         if self.invalid:
             return ExitCode.INVALID
-        if self.fatal or any(verdict.status.is_bad for verdict in verdicts):
+        if self.fatal or any(map(self.counts_against, self.results)) or self.stopped_at_old_failures:
             return ExitCode.FAILURES
-        ran = any(verdict.status is Status.PASSED or verdict.kind == KNOWN_FAILURE for verdict in verdicts)
+        ran = any(
+            verdict.status is not Status.SKIPPED or verdict.kind == KNOWN_FAILURE for verdict in verdicts
+        )
         return ExitCode.OK if ran or self.allow_empty else ExitCode.NOTHING_RAN
 
 
@@ -227,7 +292,17 @@ def verdict_of(finding: Finding, *advice: str, **fields: Any) -> Verdict:
     # To unpickle a class from a check's file, the main process would have to import torch.
     if type(finding).__module__.startswith(__package__):
         fields["finding"] = finding
+    if isinstance(finding, Mismatches):
+        fields["data"] = {**fields.get("data", {}), "mismatch": _mismatch_data(finding)}
     return Verdict(status, finding.headline(), (*finding.details(), *advice), **fields)
+
+
+def _mismatch_data(finding: Mismatches) -> dict[str, Any]:
+    """What reports need of the finding, which JSON results leave out."""
+    data: dict[str, Any] = {"parts": [each.part.prefix + each.part.name for each in finding.found]}
+    if isinstance(first := finding.found[0], ValuesDiffer | ObjectsDiffer):
+        data |= {"actual": abridged(first.actual, 200), "expected": abridged(first.expected, 200)}
+    return data
 
 
 def on_draw(verdict: Verdict, draw: int, repeat: int) -> Verdict:

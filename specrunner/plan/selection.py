@@ -39,7 +39,7 @@ def find_targets(arguments: Sequence[str]) -> list[Target]:
     for argument in arguments:
         path, name = _split(argument)
         for file in _spec_files(path) if path.is_dir() else [path]:
-            target = targets.setdefault(os.path.realpath(file), Target(file, _shown(file)))
+            target = targets.setdefault(os.path.realpath(file), Target(file, shown_path(file)))
             if name is None:
                 target.whole = True
             else:
@@ -88,7 +88,9 @@ def _split(argument: str) -> tuple[Path, str | None]:
     raise UsageError(f"There is no file or folder `{parts[0]}`. {advice}")
 
 
-def _spec_files(folder: Path) -> Iterator[Path]:
+def searched_folders(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """The folder and those inside it in which specs are looked for, each with the names of its files."""
+
     def refuse(error: OSError) -> None:
         raise UsageError(f"The folder `{error.filename}` cannot be read: {error.strerror}.")
 
@@ -100,12 +102,18 @@ def _spec_files(folder: Path) -> Iterator[Path]:
             for name in sorted(folders)
             if not name.startswith(_LEFT_OUT) and os.path.realpath(Path(parent, name)) not in seen
         ]
+        yield Path(parent), files
+
+
+def _spec_files(folder: Path) -> Iterator[Path]:
+    for parent, files in searched_folders(folder):
         for name in sorted(files):
             if name.lower().endswith(_SUFFIXES) and not name.startswith(_LEFT_OUT):
-                yield Path(parent, name)
+                yield parent / name
 
 
-def _shown(file: Path) -> str:
+def shown_path(file: Path) -> str:
+    """The path as ids and messages spell it: from the working folder, if it is inside."""
     absolute = Path(os.path.abspath(file))  # noqa: PTH100
     for candidate in (absolute, absolute.parent.resolve() / absolute.name):
         if candidate.is_relative_to(Path.cwd()):
@@ -124,6 +132,10 @@ def conditions_of(selection: Selection) -> list[Callable[[CaseInfo], bool]]:
         conditions.append(lambda case: case.device in devices or case.device.partition(":")[0] in devices)
     if (ids := selection.ids) is not None:
         conditions.append(lambda case: case.id in ids)
+    if excluded := [text.casefold() for text in selection.exclude if text]:
+        conditions.append(lambda case: not any(text in case.id.casefold() for text in excluded))
+    if excluded_tags := set(selection.exclude_tags):
+        conditions.append(lambda case: excluded_tags.isdisjoint(case.tags))
     return conditions
 
 

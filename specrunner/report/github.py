@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from specrunner.core.results import Event, Run, RunFinished
+from specrunner.core.results import Change, Event, Run, RunFinished
 from specrunner.report.outcomes import failure_body, failures_by_cause, interruption, same_cause_heading
 from specrunner.report.text import Screen, cut_to_bytes, printable, shorten
 
@@ -38,20 +38,21 @@ def _commands(run: Run) -> Iterator[str]:
         yield _command(
             "error", problem.message, file=file, line=problem.line, **columns, title="Invalid spec"
         )
-    for results in failures_by_cause(run.results):
+    causes = failures_by_cause(run.results)
+    for results in sorted(causes, key=lambda results: results[0].change is Change.STILL_FAILING):
         case = results[0].case
         others = f"\n{same_cause_heading(results)}." if len(results) > 1 else ""
         message = failure_body(results[0], run.seed) + others
         lines = {"line": case.line, "endLine": max(case.line, case.last_line)}
-        yield _command(
-            "error", message, file=_in_repository(case.path), **lines, title=shorten(case.name, 255)
-        )
+        level = "notice" if run.is_excused(results[0]) else "error"
+        yield _command(level, message, file=_in_repository(case.path), **lines, title=shorten(case.name, 255))
     for result in run.results:
         if result.flaky:
             case = result.case
             message = f"Flaky: it passed only on a retry, after: {result.earlier_attempts[-1].headline}"
             file = _in_repository(case.path)
-            yield _command("warning", message, file=file, line=case.line, title=shorten(case.name, 255))
+            level = "error" if run.counts_against(result) else "warning"
+            yield _command(level, message, file=file, line=case.line, title=shorten(case.name, 255))
     for warning in run.warnings:
         yield _command("warning", warning, title="specrunner")
 

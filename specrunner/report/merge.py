@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from specrunner.core.cases import Shard
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import Run, differing_versions, joined, joined_properties
+from specrunner.core.results import Baseline, FailOn, Run, differing_versions, joined, joined_properties
 from specrunner.core.wording import joined_with
 from specrunner.report.outcomes import group_by
 
@@ -45,6 +45,20 @@ def merge_runs(runs: Mapping[str, Run]) -> Run:
         fatal="\n".join(f"Shard {n}: {run.fatal}" for n, run in enumerate(shards, 1) if run.fatal) or None,
         signal=next((run.signal for run in shards if run.signal is not None), None),
         allow_empty=all(run.allow_empty for run in shards),
+        shard_durations=tuple(run.duration for run in shards),
+        baseline=_joined_baseline(shards),
+        fail_on=FailOn.NEW if all(run.fail_on is FailOn.NEW for run in shards) else FailOn.ANY,
+        fail_on_flaky=any(run.fail_on_flaky for run in shards),
+    )
+
+
+def _joined_baseline(shards: list[Run]) -> Baseline | None:
+    if not (baselines := [run.baseline for run in shards if run.baseline]):
+        return None
+    return Baseline(
+        joined(each.name for each in baselines),
+        tuple(dict.fromkeys(case_id for each in baselines for case_id in each.gone)),
+        {name: values for each in baselines for name, values in each.changed.items()},
     )
 
 

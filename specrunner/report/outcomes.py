@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable, Iterable
 from enum import StrEnum
 from typing import TypeVar
 
-from specrunner.core.results import KNOWN_FAILURE, NOT_RUN, Result, Run, Status, Verdict
+from specrunner.core.results import KNOWN_FAILURE, NOT_RUN, Change, ExitCode, Result, Run, Status, Verdict
 from specrunner.core.wording import counted
-from specrunner.report.text import Style, one_line, printable
+from specrunner.report.text import Style, one_line, printable, time_span
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -21,7 +21,8 @@ Key = TypeVar("Key", bound=Hashable)
 _NUMBER = r"(?<!\w)[-+]?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?"
 # So do the words that go with a number: its unit, and the three ways to count entries.
 _NAME_OR_NUMBER = re.compile(
-    rf"(`[^`]*`)|its only entry|(?:all|{_NUMBER} of) {_NUMBER} entries|{_NUMBER}(?: (?:[µm]?s|[kMG]?B)\b)?"
+    rf"(`[^`]*`)|\b0x[0-9a-f]+|its only entry|(?:all|{_NUMBER} of) {_NUMBER} entries|{_NUMBER}(?: "
+    r"(?:[µm]?s|[kMG]?B)\b)?"
 )
 
 
@@ -50,6 +51,15 @@ class Outcome(StrEnum):
 _STYLES: dict[Outcome, Style] = {Outcome.FAILED: "red", Outcome.ERROR: "magenta", Outcome.PASSED: "green"}
 _BY_STATUS = {status: Outcome(status.value) for status in Status}
 _SKIPS = {KNOWN_FAILURE: Outcome.KNOWN_FAILURE, NOT_RUN: Outcome.NOT_RUN}
+_HEADINGS = {
+    ExitCode.OK: "Passed",
+    ExitCode.FAILURES: "Failed",
+    ExitCode.INVALID: "Invalid specs",
+    ExitCode.BUG: "Internal error",
+    ExitCode.NOTHING_RAN: "Nothing ran",
+    ExitCode.INTERRUPTED: "Interrupted",
+    ExitCode.TERMINATED: "Interrupted",
+}
 
 
 def outcome_of(result: Result) -> Outcome:
@@ -70,13 +80,32 @@ def tallies(counts: Counter[Outcome]) -> dict[Outcome, str]:
 
 
 def interruption(run: Run) -> str | None:
-    """Says which signal stopped the run and how many cases were left, or `None` if none did."""
-    if run.signal is None:
+    """Says what stopped the run and how many cases were left, unless its failures explain that."""
+    if run.signal is None and not run.stopped_at_old_failures:
         return None
+    left = f"{count_outcomes(run.results)[Outcome.NOT_RUN]:,} of {counted(len(run.results), 'case')}"
+    if run.signal is None:
+        return (
+            f"The run stopped at failures that the baseline has too, with {left} unfinished. "
+            "Those may hide new ones, so leave out -x and --max-failures."
+        )
     cause = "Ctrl-C" if run.signal == signal.SIGINT else signal.Signals(run.signal).name
-    unfinished = count_outcomes(run.results)[Outcome.NOT_RUN]
-    total = counted(len(run.results), "case")
-    return f"The run was interrupted by {cause}, with {unfinished:,} of {total} unfinished."
+    return f"The run was interrupted by {cause}, with {left} unfinished."
+
+
+def heading_of(run: Run) -> str:
+    """How the run ended, in a word or two."""
+    code = ExitCode.NOTHING_RAN if why_nothing_ran(run) else run.exit_code
+    return "Nothing new failed" if not code and any(map(run.is_excused, run.results)) else _HEADINGS[code]
+
+
+def time_taken(run: Run) -> str:
+    """Such as `in 2.5 s`. Shards may have run at any time, so a merged run has no time of its own."""
+    if len(shards := run.shard_durations) < 2:
+        return f"in {time_span(run.duration)}"
+    return (
+        f"in {len(shards)} shards ({time_span(sum(shards))} together, {time_span(max(shards))} the slowest)"
+    )
 
 
 def why_nothing_ran(run: Run) -> str | None:
@@ -120,7 +149,13 @@ def failures_by_cause(results: Iterable[Result]) -> list[list[Result]]:
 
     def cause(result: Result) -> Hashable:
         verdict = result.verdict
-        return check_of(result), verdict.status, verdict.kind, without_numbers(verdict.headline)
+        return (
+            check_of(result),
+            result.change,
+            verdict.status,
+            verdict.kind,
+            without_numbers(verdict.headline),
+        )
 
     return list(group_by((result for result in results if result.verdict.status.is_bad), cause).values())
 
@@ -168,20 +203,39 @@ def _figure(value: object) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def change_in_words(result: Result) -> str:
+    """How the case has changed since the baseline, or nothing if it has not."""
+    if result.change is None:
+        return ""
+    if not result.before:
+        return f"{result.change.capitalize()}: the baseline does not have this case."
+    if result.change is Change.STILL_FAILING:
+        return "Still failing, as in the baseline."
+    return f"{result.change.capitalize()}. In the baseline: {result.before.removesuffix('.')}."
+
+
 def remarks(result: Result) -> list[str]:
     """The paragraphs that follow a case's headline."""
     verdict = result.verdict
     paragraphs = [*verdict.details, *figures(verdict), *(f"Note: {note}" for note in verdict.notes)]
     if result.earlier_attempts:
         paragraphs.append(f"This was attempt {len(result.earlier_attempts) + 1}.")
+    if result.change:
+        paragraphs.append(change_in_words(result))
     return paragraphs
+
+
+def flaky_in_words(result: Result) -> str:
+    """What happened to a flaky case, to follow its name."""
+    attempts = result.earlier_attempts
+    return f"passed on attempt {len(attempts) + 1}, after: {attempts[-1].headline}"
 
 
 def failure_body(result: Result, seed: int) -> str:
     """A failure's headline, place, details and rerun command, for reports that show it on its own."""
     case = result.case
     paragraphs = [
-        result.verdict.headline,
+        f"Flaky: it {flaky_in_words(result)}" if result.flaky else result.verdict.headline,
         f"{case.path}:{case.line}",
         *remarks(result),
         f"Rerun: {rerun_command(result, seed)}",

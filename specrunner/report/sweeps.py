@@ -3,19 +3,23 @@
 "Fails only when C" is said when every bad row meets C. On each axis the bad rows' values make one such
 condition, and conditions are joined greedily, each time taking the one that rules out the most good rows.
 Failures with two causes ("a = 1 or b = 1") have no such form, but then the good rows do.
+
+The rows of a table fill little of the grid that their values span, and almost any few of them can be told
+from the rest by some value. So a table lists its bad rows, and gets a rule only when many rows bear one out.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 from typing import TypeAlias
 
 from specrunner.core.cases import CaseInfo
 from specrunner.core.results import Result, Status
-from specrunner.core.wording import joined_with
+from specrunner.core.wording import counted, joined_with
 from specrunner.report.outcomes import check_of, group_by
 from specrunner.report.text import one_line, shorten
 
@@ -26,6 +30,8 @@ _MOST_CONDITIONS = 3
 _MOST_LISTED_VALUES = 4
 _BLOCK_SIZES = (2, 3, 4, 8, 16, 32, 64, 128)
 _MOST_BANDS = 12
+_FEWEST_ROWS_OF_A_TABLE = 5
+_HANDFUL = 5
 _UNSET = "(unset)"
 
 
@@ -48,9 +54,9 @@ class Cell:
 
     @property
     def label(self) -> str:
-        """`FAIL`, `ok`, the bad cases' share such as `2/6`, or `-` where no case ran."""
+        """`FAIL`, `ok`, a share such as `2 of 6 fail`, or `-` where no case ran."""
         if self.bad and self.good:
-            return f"{self.bad}/{self.bad + self.good}"
+            return f"{self.bad:,} of {self.bad + self.good:,} fail"
         return "FAIL" if self.bad else "ok" if self.good else "-"
 
 
@@ -65,15 +71,26 @@ class Grid:
 
 
 @dataclass(frozen=True, slots=True)
+class BadRow:
+    """A row of a table that went wrong."""
+
+    result: Result
+    values: tuple[str, str] | None
+    """What the op gave and what was expected, if a comparison failed."""
+
+
+@dataclass(frozen=True, slots=True)
 class Sweep:
-    """One check of one test that both passed and went wrong."""
+    """One check of one test that both passed and went wrong, or that went wrong on rows of a table."""
 
     key: tuple[str, str, str]
     """What `check_of` gives for its cases."""
     case: CaseInfo
     """The first bad one."""
     summary: str
-    grid: Grid
+    grid: Grid | None = None
+    bad_rows: tuple[BadRow, ...] = ()
+    """A table has these, and no grid."""
 
 
 def find_sweeps(results: Iterable[Result]) -> list[Sweep]:
@@ -84,19 +101,38 @@ def find_sweeps(results: Iterable[Result]) -> list[Sweep]:
 def _sweep(results: list[Result]) -> Sweep | None:
     judged = [result for result in results if result.verdict.status is not Status.SKIPPED]
     is_bad = [result.verdict.status.is_bad for result in judged]
-    if all(is_bad) or not any(is_bad):
+    if not any(is_bad):
+        return None
+    is_table = _is_table([result.case for result in results])
+    if all(is_bad) and not is_table:
         return None
     axes, points = _coordinates([result.case for result in judged])
-    if not axes:
+    if not axes and not is_table:
         return None
     bad = [point for point, failed in zip(points, is_bad, strict=True) if failed]
     good = [point for point, failed in zip(points, is_bad, strict=True) if not failed]
-    rule = _find_rule(axes, bad, good)
-    summary = f"{len(bad):,} of {len(judged):,} cases went wrong. {rule.sentence}"
+    failures = list(compress(judged, is_bad))
+    rule = _rule_of_table(axes, bad, good, failures) if is_table else _find_rule(axes, bad, good)
+    summary = f"{len(bad):,} of {counted(len(judged), 'case')} went wrong. {rule.sentence}".strip()
     if len(judged) < len(results):
         summary += f" That leaves out {len(results) - len(judged):,} skipped."
+    key, first = check_of(failures[0]), failures[0].case
+    if is_table:
+        return Sweep(key, first, summary, bad_rows=tuple(map(_bad_row, failures)))
     shown = [*rule.axes, *(axis for axis in axes if axis not in rule.axes)][:2]
-    return Sweep(check_of(judged[0]), judged[is_bad.index(True)].case, summary, _grid(shown, bad, good))
+    return Sweep(key, first, summary, _grid(shown, bad, good))
+
+
+def _is_table(cases: list[CaseInfo]) -> bool:
+    """Whether the rows fill at most half of the grid of their values, which a plain `matrix` fills whole."""
+    rows = {tuple((name, _spelled(value)) for name, value in case.row.items()) for case in cases}
+    values = Counter(name for name, _ in {pair for row in rows for pair in row})
+    return len(rows) >= _FEWEST_ROWS_OF_A_TABLE and math.prod(values.values()) >= 2 * len(rows)
+
+
+def _bad_row(result: Result) -> BadRow:
+    mismatch = result.verdict.data.get("mismatch", {})
+    return BadRow(result, (mismatch["actual"], mismatch["expected"]) if "actual" in mismatch else None)
 
 
 def _coordinates(cases: list[CaseInfo]) -> tuple[list[Axis], list[Point]]:
@@ -192,6 +228,18 @@ def _find_rule(axes: Sequence[Axis], bad: Sequence[Point], good: Sequence[Point]
     if conditions:
         return _rule("Fails", conditions, f", in {len(bad):,} of those {len(bad) + good_left:,} cases")
     return _Rule("No simple rule separates the bad rows from the good.")
+
+
+def _rule_of_table(
+    axes: Sequence[Axis], bad: Sequence[Point], good: Sequence[Point], failures: list[Result]
+) -> _Rule:
+    """Only one exact condition, with more than a handful of rows on each side."""
+    bad_rows = {tuple(result.case.row.items()) for result in failures}
+    if min(len(bad_rows), len(good)) > _HANDFUL:
+        conditions, good_left = _separate(axes, bad, good)
+        if len(conditions) == 1 and not good_left:
+            return _rule("Fails", conditions)
+    return _Rule("")
 
 
 def _rule(verb: str, conditions: list[_Condition], caveat: str = "") -> _Rule:

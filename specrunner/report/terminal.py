@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from textwrap import indent
@@ -10,8 +11,9 @@ from typing import TextIO
 
 from specrunner.core.cases import CaseInfo
 from specrunner.core.diagnostics import InvalidFile
-from specrunner.core.results import CaseFinished, Event, Result, Run, RunFinished, RunStarted, Status
+from specrunner.core.results import CaseFinished, Change, Event, Result, Run, RunFinished, RunStarted, Status
 from specrunner.core.wording import counted
+from specrunner.report.baseline import comparison_lines
 from specrunner.report.diagnostics import print_diagnostics
 from specrunner.report.outcomes import (
     Outcome,
@@ -19,17 +21,19 @@ from specrunner.report.outcomes import (
     count_outcomes,
     failures_by_cause,
     figures,
+    flaky_in_words,
     group_by,
     interruption,
     outcome_of,
     remarks,
     rerun_command,
     same_cause_heading,
+    time_taken,
     why_nothing_ran,
     without_numbers,
 )
 from specrunner.report.progress import Progress, ProgressBar, ProgressLog, coloured_counts
-from specrunner.report.sweeps import Cell, Grid, Sweep, find_sweeps
+from specrunner.report.sweeps import BadRow, Cell, Grid, Sweep, find_sweeps
 from specrunner.report.text import (
     Screen,
     Style,
@@ -123,7 +127,11 @@ class _FailurePrinter:
 
     def print(self) -> None:
         """Prints each group of like failures once, and after a check's failures its sweep."""
-        causes = failures_by_cause(self._run.results)
+        causes = [
+            results
+            for results in failures_by_cause(self._run.results)
+            if self._verbose or not self._run.is_excused(results[0])
+        ]
         sweeps = (
             {} if self._quiet or not causes else {each.key: each for each in find_sweeps(self._run.results)}
         )
@@ -136,7 +144,8 @@ class _FailurePrinter:
     def _cause(self, results: list[Result]) -> Iterator[str]:
         result = results[0]
         case, outcome = result.case, outcome_of(result)
-        yield self._heading(outcome.upper(), outcome.style, case, f"{case.test}[{case.variant}]")
+        heading = self._heading(outcome.upper(), outcome.style, case, f"{case.test}[{case.variant}]")
+        yield f"{heading}  ({result.change})" if result.change else heading
         if not self._quiet:
             yield from self._spec(case)
         yield indent(printable(result.verdict.headline), "  ")
@@ -181,9 +190,14 @@ class _FailurePrinter:
         yield f"  {heading}: {named}" + (" ... (-v lists all)" if len(others) > _NAMED_ROWS else "")
 
     def _sweep(self, sweep: Sweep) -> Iterator[str]:
-        yield self._heading("SWEEP", "cyan", sweep.case, sweep.case.test)
+        yield self._heading("SWEEP" if sweep.grid else "TABLE", "cyan", sweep.case, sweep.case.test)
         yield f"  {sweep.summary}"
-        if sweep.grid.row_axis or len(sweep.grid.columns) > 2:
+        if sweep.grid is None:
+            lines = _at_most(
+                list(map(_bad_row, sweep.bad_rows)), None if self._verbose else _LINES_IN_A_SECTION
+            )
+            yield from (f"    {line}" for line in lines)
+        elif sweep.grid.row_axis or len(sweep.grid.columns) > 2:
             yield from self._grid(sweep.grid)
 
     def _grid(self, grid: Grid) -> Iterator[str]:
@@ -204,8 +218,11 @@ class _FailurePrinter:
         yield line(header, ["dim"] * len(header))
         for labels, row in zip(body, grid.rows.values(), strict=True):
             yield line(labels, ["dim", *map(_cell_style, row)])
-        if any(cell.bad and cell.good for row in grid.rows.values() for cell in row):
-            yield self._paint("    (a fraction is the share of a cell's cases that went wrong)", "dim")
+
+
+def _bad_row(row: BadRow) -> str:
+    found = "got {}, expected {}".format(*row.values) if row.values else row.result.verdict.headline
+    return one_line(f"[{row.result.case.variant}]  {shorten(found, 500)}")
 
 
 def _cell_style(cell: Cell) -> Style:
@@ -220,12 +237,13 @@ def _print_summary(run: Run, screen: Screen, verbosity: int, durations: int) -> 
     sections = {"Flaky": _flaky(by_outcome.get(Outcome.FLAKY, []))}
     if verbosity >= 0:
         sections |= {
+            **_changes(run),
             "Figures": _figures(run),
             "Notes": _notes(run),
             "Known failures": _reasons(by_outcome.get(Outcome.KNOWN_FAILURE, [])),
-            "Skipped": _reasons(by_outcome.get(Outcome.SKIPPED, [])),
+            "Skipped": _skips(by_outcome.get(Outcome.SKIPPED, []), verbosity > 0),
             "Not run": _reasons(by_outcome.get(Outcome.NOT_RUN, []) if run.signal is None else []),
-            "Files": _files(run, screen),
+            "Files": _files(run, screen, verbosity > 0),
         }
     for title, lines in sections.items():
         _print_section(screen, title, list(lines), None if verbosity > 0 else _LINES_IN_A_SECTION)
@@ -234,18 +252,43 @@ def _print_summary(run: Run, screen: Screen, verbosity: int, durations: int) -> 
 
 
 def _print_section(screen: Screen, title: str, lines: list[str], limit: int | None) -> None:
-    if limit is not None and len(lines) > limit + 1:
-        lines = [*lines[:limit], f"and {len(lines) - limit:,} more (-v lists all)"]
     if lines:
-        screen.print_lines(["", screen.paint(title, "bold"), *(f"  {line}" for line in lines)])
+        screen.print_lines(
+            ["", screen.paint(title, "bold"), *(f"  {line}" for line in _at_most(lines, limit))]
+        )
+
+
+def _at_most(lines: list[str], limit: int | None) -> list[str]:
+    if limit is None or len(lines) <= limit + 1:
+        return lines
+    return [*lines[:limit], f"and {len(lines) - limit:,} more (-v lists all)"]
+
+
+def _changes(run: Run) -> dict[str, Iterator[str]]:
+    """A section for each change, but for the failures that are printed in full."""
+    if run.baseline is None:
+        return {}
+    excused = failures_by_cause(filter(run.is_excused, run.results))
+    by_change = group_by(run.results, lambda result: result.change)
+    return {
+        "Still failing": (_with_cases(each[0].verdict.headline, each[0], len(each) - 1) for each in excused),
+        "Fixed": _ids(by_change.get(Change.FIXED, [])),
+        "Not retested (went wrong in the baseline, and not run or not hunted now)": _ids(
+            by_change.get(Change.NOT_RETESTED, [])
+        ),
+        "New": _ids(by_change.get(Change.NEW, [])),
+        "Gone": map(one_line, run.baseline.gone),
+    }
+
+
+def _ids(results: list[Result]) -> Iterator[str]:
+    return (one_line(result.case.id) for result in results)
 
 
 def _flaky(results: list[Result]) -> Iterator[str]:
     for result in results:
-        attempts = result.earlier_attempts
-        yield one_line(
-            f"{result.case.id} passed on attempt {len(attempts) + 1}, after: {attempts[-1].headline}"
-        )
+        change = f"  ({result.change})" if result.change else ""
+        yield one_line(f"{result.case.id} {flaky_in_words(result)}{change}")
 
 
 def _figures(run: Run) -> Iterator[str]:
@@ -268,20 +311,37 @@ def _reasons(results: list[Result]) -> Iterator[str]:
         yield _with_cases(reason or "No reason was given.", alike[0], len(alike) - 1)
 
 
+def _skips(results: list[Result], verbose: bool) -> Iterator[str]:
+    """A skip is expected, so it gets only its reason, its count and its file."""
+    if verbose:
+        yield from _reasons(results)
+        return
+    for reason, alike in group_by(results, lambda result: result.verdict.headline).items():
+        files = {result.case.path for result in alike}
+        where = alike[0].case.path if len(files) == 1 else counted(len(files), "file")
+        yield one_line(f"{reason or 'No reason was given.'}  ({counted(len(alike), 'case')} in {where})")
+
+
 def _with_cases(remark: str, first: Result, others: int, caveat: str = "") -> str:
     more = f" and {others:,} more{caveat}" if others else ""
     return one_line(f"{remark}  ({first.case.id}{more})")
 
 
-def _files(run: Run, screen: Screen) -> Iterator[str]:
-    files = group_by(run.results, lambda result: result.case.path)
-    if len(files) < 2:
+def _files(run: Run, screen: Screen, verbose: bool) -> Iterator[str]:
+    by_file = group_by(run.results, lambda result: result.case.path)
+    if len(by_file) < 2:
         return
-    width = min(50, max(cells(one_line(path)) for path in files))
+    files = {one_line(path): count_outcomes(results) for path, results in by_file.items()}
+    idle = [name for name, counts in files.items() if counts.keys() == {Outcome.SKIPPED}]
+    if len(idle) > 1 and not verbose:
+        skips = sum((files.pop(name) for name in idle), Counter[Outcome]())
+        files[f"{len(idle):,} files in which nothing ran"] = skips
+    width = min(50, max(map(cells, files)))
     # Files with trouble come first, so that they are not the ones left out of a long list.
-    for path in sorted(files, key=lambda path: not any(r.verdict.status.is_bad for r in files[path])):
-        name = one_line(path)
-        yield f"{name}{' ' * (width - cells(name))}  {coloured_counts(count_outcomes(files[path]), screen)}"
+    for name in sorted(
+        files, key=lambda name: files[name].keys().isdisjoint((Outcome.FAILED, Outcome.ERROR))
+    ):
+        yield f"{name}{' ' * (width - cells(name))}  {coloured_counts(files[name], screen)}"
 
 
 def _slowest(run: Run, count: int) -> Iterator[str]:
@@ -300,6 +360,11 @@ def _alerts(run: Run, screen: Screen) -> Iterator[str]:
         yield f"{screen.paint('The run could not go on:', 'red')} {_hanging(run.fatal)}"
     if message := interruption(run) or why_nothing_ran(run):
         yield screen.paint(message, "yellow")
+    yield from map(one_line, comparison_lines(run))
+    if any(map(run.is_excused, run.results)):
+        yield "With --fail-on new, the cases that are still failing do not count."
+    if any(result.flaky and run.counts_against(result) for result in run.results):
+        yield screen.paint("With --fail-on-flaky, a flaky case fails the run.", "red")
 
 
 def _hanging(message: str) -> str:
@@ -314,4 +379,4 @@ def _totals(run: Run, screen: Screen) -> Iterator[str]:
     if run.shard:
         context.append(f"shard {run.shard.number} of {run.shard.count}")
     if totals := ", ".join(filter(None, parts)):
-        yield f"{totals} in {time_span(run.duration)}" + (f" ({', '.join(context)})" if context else "")
+        yield f"{totals} {time_taken(run)}" + (f" ({', '.join(context)})" if context else "")

@@ -1,4 +1,4 @@
-"""Where a case's snapshot lies, and what its file holds.
+"""What a snapshot's file holds. `core/snapshots.py` says where it lies.
 
 Format 1 is a safetensors file. Its tensors are the results by name, such as `output[0]` or `grad.x`, with
 complex ones as pairs of reals. Its metadata has the one key `specrunner`, whose text is JSON of the shape
@@ -7,31 +7,27 @@ complex ones as pairs of reals. Its metadata has the one key `specrunner`, whose
 
 from __future__ import annotations
 
-import hashlib
 import io
 import json
 import math
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from specrunner.core.cases import CaseInfo
-from specrunner.core.checks import SNAPSHOT_FOLDER
+from specrunner.core.snapshots import KEY, raw_header
+from specrunner.core.snapshots import identity as identity
+from specrunner.core.snapshots import path_of as path_of
 from specrunner.runtime.errors import BuildError, describe, spec_code
 from specrunner.runtime.files import refuse_lfs_pointer
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.tensors import as_entries, is_inexact, name_of, widened
 
 FORMAT = 1
-_KEY = "specrunner"
-_LONGEST_HEADER = 100_000_000
-"""The limit of safetensors."""
 _FINGERPRINTS = {
     "additionalProperties": {
         "type": "object",
@@ -67,20 +63,6 @@ class Snapshot:
     """Both of these are fingerprints."""
 
 
-def identity(case: CaseInfo, draw: int) -> str:
-    """Names a case and draw, wherever the spec's folder is and wherever the run starts."""
-    return f"{PurePosixPath(case.path).name}::{case.name}" + (f"::draw {draw + 1}" if draw else "")
-
-
-def path_of(folder: str, case: CaseInfo, draw: int) -> Path:
-    """The snapshot's file. A hash keeps apart names that differ only in case, accents or signs."""
-    digest = hashlib.sha256(identity(case, draw).encode(errors="surrogatepass")).hexdigest()[:16]
-    words = f"{PurePosixPath(case.path).stem[:24]} {case.test[:40]} {case.variant[:32]}"
-    return Path(
-        folder, SNAPSHOT_FOLDER, "-".join([*re.findall("[a-z0-9]+", words.lower()), digest]) + ".safetensors"
-    )
-
-
 def write(path: Path, snapshot: Snapshot) -> None:
     """Writes the file in one step, so that readers and other writers never see half of it."""
     # Not at the top, since a script from `export --full` loads every check with only torch and numpy.
@@ -99,7 +81,7 @@ def write(path: Path, snapshot: Snapshot) -> None:
     }
     with spec_code("Storing the output as safetensors"):
         plain = {name: _storable(tensor) for name, tensor in tensors.items()}
-        content = safetensors.torch.save(plain, {_KEY: json.dumps(header)})
+        content = safetensors.torch.save(plain, {KEY: json.dumps(header)})
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         path.parent.mkdir(exist_ok=True)
@@ -141,22 +123,16 @@ def looks_into_objects(path: Path) -> bool:
     """False for a file without the header's `objects`, whose writer left out what custom classes hold."""
     try:
         with path.open("rb") as file:
-            return "objects" in _raw_header(file)
+            return "objects" in raw_header(file)
     except (OSError, ValueError, TypeError, AttributeError):
         # `read` says what is wrong with it.
         return True
 
 
-def _raw_header(file: BinaryIO) -> Any:
-    length = min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)
-    metadata = json.loads(file.read(length)).get("__metadata__") or {}
-    return json.loads(metadata.get(_KEY, "null"))
-
-
 def _header(path: Path, content: bytes) -> dict[str, Any]:
     from jsonschema import Draft202012Validator
 
-    header = _raw_header(io.BytesIO(content))
+    header = raw_header(io.BytesIO(content))
     if not isinstance(header, dict) or not isinstance(header.get("format"), int):
         raise _unreadable(path, "was not written by specrunner")
     if header["format"] > FORMAT:

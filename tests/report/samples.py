@@ -11,7 +11,10 @@ from specrunner.core.cases import CaseInfo
 from specrunner.core.diagnostics import Diagnostic, InvalidFile
 from specrunner.core.results import (
     KNOWN_FAILURE,
+    Baseline,
     CaseFinished,
+    Change,
+    FailOn,
     Result,
     Run,
     RunFinished,
@@ -19,6 +22,7 @@ from specrunner.core.results import (
     Status,
     Verdict,
 )
+from specrunner.report.baseline import compared
 from specrunner.report.terminal import TerminalReport
 
 START = 1_767_225_600.0  # 2026-01-01 00:00:00 UTC
@@ -63,7 +67,7 @@ def matrix(fails, **axes):
 
 def varied_run(**fields):
     """One case of each ending."""
-    error_map = {
+    projection = {
         "variable": "x",
         "output": "output",
         "row_label": "axis 0",
@@ -75,7 +79,7 @@ def varied_run(**fields):
     return run_of(
         result(row={"batch": 1}),
         result(
-            replace(FAIL, data={"gradient": {"error_map": error_map}}), row={"batch": 2}, stdout="hello\n"
+            replace(FAIL, data={"gradient": {"error_map": projection}}), row={"batch": 2}, stdout="hello\n"
         ),
         result(Verdict(Status.ERROR, "Timed out after 5 s.", kind="Timeout"), test="hangs", stderr="stuck\n"),
         result(SKIP, test="on a GPU", device="cuda", started=0.0, duration=0.0, devices=()),
@@ -85,6 +89,47 @@ def varied_run(**fields):
         result(Verdict(Status.FAILED, "Rank 1 drifts.", data=drift), test="ddp", path="specs/speed.yaml"),
         **fields,
     )
+
+
+def changed_run():
+    """One case of each change since a baseline, under `--fail-on new`."""
+
+    def run(kornia, **verdicts):
+        results = (result(verdict, test=test) for test, verdict in verdicts.items())
+        return run_of(*results, properties={"kornia": kornia}, fail_on=FailOn.NEW)
+
+    then = run("0.8", old=FAIL, broken=PASS, mended=FAIL, removed=PASS, same=PASS)
+    now = run("0.9", old=FAIL, broken=FAIL, mended=PASS, added=PASS, same=PASS)
+    return compared(now, then, "old.json", lambda _: True)
+
+
+def table(is_bad, rows=30):
+    """A test whose rows are those of a table. A bad row gives 1 too much."""
+
+    def verdict(dose):
+        return replace(FAIL, data={"mismatch": {"actual": str(dose + 1), "expected": str(dose)}})
+
+    rows = [{"age": 20 + n, "dose": n * 7 % rows} for n in range(rows)]
+    return [result(verdict(row["dose"]) if is_bad(**row) else PASS, row=row) for row in rows]
+
+
+def error_map(name="output", label="the reference"):
+    """For a shape of [2, 3], in which two entries of the last column are wrong."""
+    cells = [
+        [
+            {"error": error, "index": [y, x], "actual": f"{y}.{x}", "expected": "9"}
+            for x, error in enumerate(row)
+        ]
+        for y, row in enumerate([[0, 0, 0.01], [0, 0, 1]])
+    ]
+    labels = {
+        "row_label": "axis 0",
+        "column_label": "axis 1",
+        "actual_label": "the op",
+        "expected_label": label,
+    }
+    starts = {"row_starts": ["0", "1"], "column_starts": ["0", "1", "2"]}
+    return {"name": name, "shape": [2, 3], **labels, **starts, "cells": cells, "worst": [1, 2]}
 
 
 def publish(run, *subscribers):
@@ -122,13 +167,21 @@ _ANY_TEXT = st.lists(st.sampled_from(_TROUBLE) | st.text(min_size=1, max_size=4)
 
 def run_saying(text):
     """A run with the text in every place that a user can fill."""
-    error_map = dict.fromkeys(("variable", "output", "row_label", "column_label"), text) | {"cells": [[1]]}
-    data = {"figures": {text: 1}, "gradient": {"error_map": error_map}}
+    data = {
+        "figures": {text: 1},
+        "error_maps": [error_map(text, text)],
+        "divergence": {"quantity": text, "step": 1, "bounds": [1], "ranks": {text: [2]}},
+        "layers": {"direction": text, "first": text, "layers": [{"name": text, "error": 1, "differs": True}]},
+        "image": {"name": text, "data_uri": text},
+        "hunt": {"test": text},
+        "mismatch": {"actual": text, "expected": text},
+    }
     bad, good, skipped = (
         Verdict(status, text, (text,), f"K{text}", data, (text,))
         for status in (Status.FAILED, Status.PASSED, Status.SKIPPED)
     )
     shared = {"test": text, "path": text, "check": text, "stdout": text, "stderr": text, "host": text}
+    shared |= {"change": Change.NEWLY_FAILING, "before": text}
     results = [
         result(verdict, row={text: f"{text}{n}"}, devices=(text,), earlier_attempts=(bad,), **shared)
         for n, verdict in enumerate((bad, bad, good, skipped))
@@ -143,6 +196,7 @@ def run_saying(text):
         titles={text: text},
         warnings=(text,),
         fatal=text,
+        baseline=Baseline(text, (text,), {text: (text, text)}),
     )
 
 

@@ -62,7 +62,7 @@ def test_the_plot_puts_larger_distances_higher(tab, show):
     tab.click("#row-2")
     heights = tab.value("[...document.querySelectorAll('.distances circle')].map(e => -e.cy.baseVal.value)")
     assert heights[0] < heights[1] == heights[2] < heights[3] < heights[4] < heights[5]
-    assert {"0", "not finite"} <= set(tab.texts(".distances text"))
+    assert {"0", "no value"} <= set(tab.texts(".distances text"))
 
 
 @pytest.mark.parametrize("distances", [[[0, 0]], [[None]], [[1.0], []], [[1e-300, 1e300] * 500] * 16])

@@ -6,7 +6,17 @@ import pytest
 
 from specrunner.core.results import NOT_RUN, Status, Verdict
 from specrunner.report.junit import JUnitReport
-from tests.report.samples import FAIL, INVALID, for_any_text, publish, result, run_of, run_saying, varied_run
+from tests.report.samples import (
+    FAIL,
+    INVALID,
+    PASS,
+    for_any_text,
+    publish,
+    result,
+    run_of,
+    run_saying,
+    varied_run,
+)
 
 XSD = Path(__file__).parents[3] / "shared/junit/junit-10.xsd"
 
@@ -125,9 +135,28 @@ def test_any_text_leaves_the_file_well_formed(junit, text):
     cases = list(junit(run_saying(text)).iter("testcase"))
     assert len({case.get("name") for case in cases}) == 7
     if text.isprintable():
-        assert cases[0][0].get("message") == text
+        assert cases[0].find("failure").get("message") == text
 
 
 @for_any_text
 def test_any_text_leaves_the_strict_file_valid(junit, schema, text):
     schema.validate(junit(run_saying(text), strict=True))
+
+
+def test_a_large_file_loses_the_output_of_passes_first_and_no_result(junit, tmp_path):
+    # Each `&` takes five bytes in XML.
+    chatty = [result(FAIL if n < 10 else PASS, row={"n": n}, stdout="&" * 60_000) for n in range(120)]
+    cases = list(junit(run_of(*chatty)).iter("testcase"))
+    assert 20e6 < (tmp_path / "junit.xml").stat().st_size < 30e6
+    assert [case.find("failure") is not None for case in cases] == [n < 10 for n in range(120)]
+    assert len(cases[0].findtext("system-out")) == 60_000 > len(cases[-1].findtext("system-out"))
+
+
+def test_details_are_cut_only_when_no_output_is_left_to_cut(junit, tmp_path, monkeypatch):
+    monkeypatch.setattr("specrunner.report.junit.FILE_LIMIT", 100_000)
+    wordy = replace(FAIL, details=("x" * 5000,))
+    root = junit(run_of(*[result(wordy, stdout="y" * 5000)] * 50))
+    assert (tmp_path / "junit.xml").stat().st_size < 100_100
+    assert [each.get("message") for each in root.iter("failure")] == [FAIL.headline] * 50
+    assert all("Rerun:" in each.text for each in root.iter("failure"))
+    assert not root.findtext(".//system-out")

@@ -27,7 +27,7 @@ def changed(name, **fields):
 
 def test_shards_in_any_order_give_the_whole_run():
     assert merge_runs(shards()) == replace(
-        WHOLE, results=tuple(replace(r, host="ci-7") for r in WHOLE.results)
+        WHOLE, results=tuple(replace(r, host="ci-7") for r in WHOLE.results), shard_durations=(2.5,) * 3
     )
 
 

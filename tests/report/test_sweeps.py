@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from specrunner.report.sweeps import find_sweeps
-from tests.report.samples import FAIL, PASS, SKIP, matrix, result
+from tests.report.samples import FAIL, PASS, SKIP, matrix, printed, result, run_of, table
 
 
 @pytest.mark.parametrize(
@@ -108,3 +108,29 @@ def test_what_is_said_is_true_of_every_row_and_the_grid_counts_them_all():
                 assert set(map(id, meant)) <= set(map(id, meeting))
                 assert len(meeting) == int(said[4] or len(meant))
     assert claims > 100
+
+
+def test_a_table_lists_its_bad_rows_and_draws_no_rule_from_a_handful():
+    text = printed(run_of(*table(lambda age, dose: age in (21, 32, 40))))
+    assert "  3 of 30 cases went wrong.\n    [age=21,dose=7,cpu,float64]  got 8, expected 7\n" in text
+    assert text.count("  got ") == 3
+    assert "only when" not in text
+    for is_bad in (lambda age, dose: age < 24, lambda age, dose: age > 23):
+        assert "only when" not in find_sweeps(table(is_bad))[0].summary
+
+
+def test_a_table_gets_a_rule_that_many_rows_bear_out():
+    [sweep] = find_sweeps(table(lambda age, dose: age > 39))
+    assert sweep.summary == "10 of 30 cases went wrong. Fails only when age > 39."
+    assert len(sweep.bad_rows) == 10
+
+
+def test_a_table_that_is_wrong_throughout_is_listed_too():
+    run = run_of(*table(lambda age, dose: True))
+    assert "and 10 more (-v lists all)" in printed(run)
+    assert printed(run, verbosity=1).count("  got ") == 30
+
+
+def test_a_mixed_cell_says_what_it_counts():
+    [sweep] = find_sweeps(matrix(lambda a, b, c: a and b and c, a=[0, 1], b=[0, 1], c=range(6)))
+    assert "5 of 6 fail" in {cell.label for row in sweep.grid.rows.values() for cell in row}

@@ -83,7 +83,7 @@ def test_skips_and_notes_are_grouped():
     text = printed(run_of(*noted, *[result(SKIP)] * 40))
     assert text.count("The floor is") == text.count("no cuda device") == 1
     assert "and 29 more with other numbers" in text
-    assert "and 39 more" in text
+    assert "(40 cases in specs/ops.yaml)" in text
 
 
 def test_the_words_around_a_number_do_not_split_a_cause():
@@ -251,3 +251,10 @@ assert not {"rich", "jinja2", "torch"} & sys.modules.keys()
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, b"")
     assert (tmp_path / "run.json").exists()
+
+
+def test_files_in_which_nothing_ran_share_a_line():
+    run = run_of(result(), *(result(SKIP, path=f"slow/{n}.yaml") for n in range(10)))
+    assert "  10 files in which nothing ran  10 skipped\n" in printed(run)
+    assert "slow/" not in printed(run)
+    assert "  slow/9.yaml     1 skipped\n" in printed(run, verbosity=1)

@@ -54,7 +54,7 @@ function track(device, cases, from, span, onPick) {
   chart.addEventListener("click", (event) => onPick(nearest(event)));
   chart.addEventListener("pointermove", (event) => {
     const each = nearest(event);
-    tooltip.textContent = `${caseId(each)}\n${each.outcome} in ${each.took}`;
+    tooltip.textContent = `${each.id}\n${each.outcome} in ${each.took}`;
   });
   return [html("strong", {}, device), chart];
 }
