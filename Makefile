@@ -4,7 +4,12 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # pip compiles no bytecode for an editable install, and some machines forbid Python to cache its own.
 COMPILE := $(BIN)/python -m compileall -q specrunner
 
-.PHONY: run quick test lint
+# For test-gpu. DEVICE=cpu rehearses it, and GPU_PYTHON=python3 takes a Python that has torch, pytest and our dependencies.
+DEVICE ?= cuda
+GPU_PYTHON ?= $(BIN)/python
+ACCEPTANCE ?= $(firstword $(wildcard shared/acceptance ../shared/acceptance))
+
+.PHONY: run quick test test-gpu lint
 
 run: .venv/.runs
 	$(COMPILE)
@@ -17,6 +22,10 @@ quick: .venv/.tests
 test: lint tests/editor/node_modules
 	$(COMPILE)
 	$(BIN)/pytest -n auto --dist loadfile
+
+test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.tests)
+	TEST_DEVICE='$(DEVICE)' ACCEPTANCE='$(ACCEPTANCE)' PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(GPU_PYTHON) -m pytest tests/gpu -ra --durations 5
 
 lint: .venv/.tests
 	$(BIN)/ruff check .
