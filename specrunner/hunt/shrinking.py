@@ -39,6 +39,7 @@ class Shrinker:
         await self._simplify(sorted(self.variation, key=lambda each: getattr(each, "size", 0)))
         await self._drop(self.variation)
         await self._simplify(self.variation)
+        await self._drop(self.variation)
         self._needed = self.variation
         changed = {each.target for each in self.variation}
         await self._simplify(Resize(each, each.size) for each in dimensions if each.axes not in changed)

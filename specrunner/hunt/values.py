@@ -168,7 +168,7 @@ def _for_lengths(tensor: Described) -> _Changes:
             lengths = lengths_now(value, tensor)
             emptied = [index for index in choose(len(lengths)) if 0 <= index < len(lengths)]
             if not (others := [index for index in range(len(lengths)) if index not in emptied]):
-                raise ValueError("No segment is left.")
+                return value
             lengths[others[0]] += sum(lengths[index] for index in emptied)
             return with_lengths(
                 value, tensor, [each * (index in others) for index, each in enumerate(lengths)]

@@ -23,7 +23,37 @@ tests:
 
   - name: state spaces and hybrids
     matrix:
-      architecture: [mamba, mamba2, falcon_mamba, rwkv, jamba, bamba, falcon_h1, lfm2, qwen3_next, recurrent_gemma]
+      architecture: [mamba2, falcon_h1, lfm2, qwen3_next]
+
+  # Each known failure was confirmed in plain torch, with transformers 5.27.1.
+  - name: what holds for the others
+    matrix:
+      architecture: [mamba, falcon_mamba, jamba, bamba, rwkv, recurrent_gemma]
+    checks: [causal, independent_samples, reloads]
+
+  - name: padding in the others
+    cases:
+      - {architecture: mamba}
+      - {architecture: falcon_mamba}
+      - {architecture: jamba}
+      - {architecture: bamba}
+      - architecture: rwkv
+        known_failure: {reason: "RWKV does not use its attention mask, and warns of that", message: on the left}
+      - architecture: recurrent_gemma
+        known_failure: {reason: the recurrent block is never given the attention mask, message: on the left}
+    checks: [ignores_padding]
+
+  # RecurrentGemma keeps its state inside its layers, and returns no cache.
+  - name: the cache in the others
+    cases:
+      - {architecture: mamba, known_failure: &scan {reason: a scan of several tokens starts from a zero state, message: chunks of 2}}
+      - {architecture: falcon_mamba, known_failure: *scan}
+      - {architecture: jamba, known_failure: *scan}
+      - architecture: bamba
+        known_failure: {reason: "without position_ids, positions start at 0 after a cache", message: rotary_emb}
+      - architecture: rwkv
+        known_failure: {reason: "with one token and a state, the batch is broadcast against itself", message: has shape}
+    checks: [same_with_cache]
 
   - name: eager attention equals sdpa
     op: {tiny_models.decoder: [llama, eager]}
