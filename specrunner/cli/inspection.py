@@ -48,24 +48,22 @@ def validate(targets: flags.Targets = None) -> None:
 
 
 def list_cases(
+    context: typer.Context,
     targets: flags.Targets = None,
     keywords: flags.Keywords = None,
     tags: flags.Tags = None,
     devices: flags.Devices = None,
+    exclude: flags.Exclude = None,
+    exclude_tags: flags.ExcludeTags = None,
     shard: flags.Shard = None,
     timings: flags.Timings = None,
+    no_config: flags.NoConfig = False,
 ) -> None:
     """Print the id of each case that `run` would run."""
     from specrunner.loading import load
     from specrunner.report.diagnostics import print_diagnostics
 
-    plan = load(
-        *targets or (),
-        keywords=keywords or (),
-        tags=flags.comma_separated(tags),
-        devices=flags.comma_separated(devices),
-        **flags.sharding(shard, timings),
-    )
+    plan = load(*targets or (), **flags.filters(context), **flags.sharding(shard, timings))
     with contextlib.suppress(BrokenPipeError):
         sys.stdout.writelines(f"{printable(case.info.id)}\n" for case in plan.cases())
     for warning in plan.warnings:

@@ -23,7 +23,7 @@ from specrunner.core.cases import Job
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.results import Result, Verdict
 from specrunner.core.setups import Setup
-from specrunner.core.values import Stored
+from specrunner.core.values import Saved, Stored
 from specrunner.execute.engines.local import LocalEngine, make_scratch_folder
 from specrunner.execute.interface import EngineOptions, first_cause
 from specrunner.execute.scheduler import matching_devices
@@ -76,8 +76,8 @@ def pack(jobs: Sequence[Job]) -> Bundle:
     return Bundle(buffer.getvalue(), str(Path.cwd()), installed_from_here(), names_absolute_files)
 
 
-def _is_absolute(value: object) -> TypeGuard[Stored]:
-    return isinstance(value, Stored) and Path(value.path).is_absolute()
+def _is_absolute(value: object) -> TypeGuard[Stored | Saved]:
+    return isinstance(value, Stored | Saved) and Path(value.path).is_absolute()
 
 
 class UnpackedBundle:
