@@ -458,8 +458,7 @@ def _warn_of_commas_in_numbers(node: Items, scope: Scope) -> None:
         if (right.line, right.column) == (left.line, left.column + left.width + 1)
     ]
     for left, right in tight:
-        is_odd = len(tight) < len(pairs) or re.match(r"0[0-9]", right.text)
-        if is_odd and left.text.lstrip("+-").isdigit() and right.text[:1].isdigit():
+        if len(tight) < len(pairs) and left.text.lstrip("+-").isdigit() and right.text[:1].isdigit():
             scope.warn(
                 left,
                 f"`{left.text},{right.text}` is two numbers. If you mean that, put a space after the comma. "

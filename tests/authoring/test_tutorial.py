@@ -12,8 +12,10 @@ import pytest
 
 from tests.support import ROOT, environment
 
+# A spec that needs the page's other files is marked `yml`, so that tests/test_docs.py does not run it alone.
 STEP = re.compile(
-    r"^```(?:yaml|python)\n(?P<text># (?P<file>\S+).*?)^```"
+    r"^```(?:ya?ml|python)\n(?P<text># (?P<file>\S+).*?)^```"
+    r"|`(?P<table>[\w./]+\.csv)`\.[^`]*^```csv\n(?P<rows>.*?)^```"
     r"|^```console\n(?P<session>.*?)^```"
     r"|`(?P<edited>[\w./]+)`: change `(?P<old>[^`]+)` to `(?P<new>[^`]+)`",
     re.MULTILINE | re.DOTALL,
@@ -27,6 +29,8 @@ def test_each_command_prints_what_the_page_shows(tmp_path: Path) -> None:
     for step in STEP.finditer(page):
         if step["file"]:
             (tmp_path / step["file"]).write_text(step["text"])
+        elif step["table"]:
+            (tmp_path / step["table"]).write_text(step["rows"])
         elif step["edited"]:
             file = tmp_path / step["edited"]
             file.write_text(file.read_text().replace(step["old"], step["new"]))

@@ -80,7 +80,7 @@ def unread_keys(schema):
         if key not in (used if key in Traits.__slots__ else planned):
             yield f"tensor.{key}"
     yield from (key for key in keys(schema) if key not in planned)
-    for name in ("matrix", "range", "row", "mark", "knownFailure"):
+    for name in ("matrix", "range", "row", "table", "savedModel", "mark", "knownFailure"):
         yield from (f"{name}.{key}" for key in keys(definitions[name]) if key not in planned)
 
 
