@@ -307,6 +307,9 @@ class _Comparison:
         smooth = smooth_piece(point)
         if smooth and (agreement := check_projections(point, smooth, tolerance, step, u, gradient)):
             return agreement
+        evaluate = smooth or point.value
+        if agreement := check_projections(point, evaluate, tolerance, step, u, gradient, extrapolate=True):
+            return agreement
         differences = FiniteDifferences.around(point, smooth)
         by_entries = check_large_jacobian(differences, tolerance, step)
         outcome = self._with_sums(differences, by_entries)

@@ -20,12 +20,15 @@ Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 EPSILON = float(np.finfo(np.float64).eps)
+_CPU = torch.device("cpu")
 
 
 def flatten(tensor: Tensor) -> Vector:
     """Returns a dense tensor's entries, a complex one as two. The result may share its memory."""
     if tensor.dtype is torch.float64:
         return tensor.numpy(force=True).reshape(-1)
+    if tensor.dtype is torch.float32:
+        return tensor.numpy(force=True).astype(np.float64, order="C").reshape(-1)
     wide = tensor.detach().cpu().to(widest(tensor.dtype))
     return np.ascontiguousarray(wide.numpy(force=True)).reshape(-1).view(np.float64)
 
@@ -33,7 +36,10 @@ def flatten(tensor: Tensor) -> Vector:
 def unflatten(vector: Vector, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Undoes `flatten`. The result may share the vector's memory."""
     entries = vector.copy().view(np.complex128) if dtype.is_complex else vector
-    return torch.from_numpy(entries.reshape(shape)).to(dtype=dtype).to(device)
+    tensor = torch.from_numpy(entries.reshape(shape))
+    # Even a conversion that changes nothing takes as long as a small op.
+    tensor = tensor if tensor.dtype is dtype else tensor.to(dtype=dtype)
+    return tensor if device == _CPU else tensor.to(device)
 
 
 def one_hot(size: int, index: int, value: float = 1.0) -> Vector:
@@ -57,7 +63,7 @@ def finite(vector: Vector) -> Vector:
 
 def peak(vector: Vector) -> float:
     """Returns the largest magnitude: NaN if there is one, and 0 for no entries."""
-    return float(np.abs(vector).max()) if vector.size else 0.0
+    return float(np.maximum.reduce(np.abs(vector), axis=None)) if vector.size else 0.0
 
 
 def largest(scores: Vector, count: int) -> list[int]:

@@ -14,6 +14,8 @@ from specrunner.gradients.finite_differences import FiniteDifferences, Slopes
 from specrunner.gradients.interface import EntryTolerance
 from specrunner.gradients.outcomes import WrongEntry
 
+_WINDOWS = 256
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -38,16 +40,44 @@ def bisect(size: int, residual: Callable[[slice], Vector], total: Vector | None 
     return low
 
 
+def narrow_down(probe: Vector, residual: Callable[[Vector], Vector], total: Vector | None = None) -> int:
+    """Finds an index as `bisect` does, for a residual that is linear in a probe, in a third of the calls.
+
+    If one index makes the residual, weighting the probe by position multiplies the residual by that position.
+    One more call shows whether most of the residual does lie near there. If not, bisection takes over.
+    """
+    low, high = 0, len(probe)
+    total = residual(probe) if total is None else total
+    while high - low > _WINDOWS:
+        weighted = restricted(probe, slice(low, high))
+        weighted[low:high] *= np.linspace(0.0, 1.0, high - low)
+        position = residual(weighted) @ total / (total @ total)
+        if not -1 / _WINDOWS < position < 1 + 1 / _WINDOWS:
+            break
+        middle, reach = low + int(position * (high - low)), (high - low) // (2 * _WINDOWS)
+        window = slice(max(low, middle - reach), min(high, middle + reach))
+        if window.start >= window.stop:
+            break
+        inside = residual(restricted(probe, window))
+        if not np.linalg.norm(total - inside) < np.linalg.norm(total) / 10:
+            break
+        low, high, total = window.start, window.stop, inside
+    return low + bisect(
+        high - low, lambda part: residual(restricted(probe, slice(low + part.start, low + part.stop))), total
+    )
+
+
 def find_row(
     differences: FiniteDifferences, probes: Sequence[Probe], u: Vector, correction: Vector | float
 ) -> int:
     """Bisects u. That takes only backwards, since each probe holds the slopes of all rows."""
 
-    def residual(rows: slice) -> Vector:
-        gradient = differences.point.vjp(restricted(u, rows)) * correction
-        return np.array([gradient @ probe.v - u[rows] @ probe.slopes.value[rows] for probe in probes])
+    def residual(part: Vector) -> Vector:
+        gradient = differences.point.vjp(part)
+        gradient *= correction
+        return np.array([gradient @ probe.v - part @ probe.slopes.value for probe in probes])
 
-    return bisect(len(u), residual)
+    return narrow_down(u, residual)
 
 
 def search_row(
@@ -74,10 +104,10 @@ def search_row(
     step = float(np.clip(1000 * rounding / abs(residuals[clearest]), step / 1000, step))
 
     def descend(v: Vector, total: Vector | None) -> WrongEntry | None:
-        def residual(columns: slice) -> Vector:
-            return corrected[columns] @ v[columns] - differences.central(restricted(v, columns), step, rows)
+        def residual(part: Vector) -> Vector:
+            return corrected @ part - differences.central(part, step, rows)
 
-        column = bisect(len(v), residual, total)
+        column = narrow_down(v, residual, total)
         return compare_entries(differences, tolerance, column, rows, claimed[[column]]).wrong_entry
 
     if wrong_entry := descend(probe.v, np.array([residuals[clearest]])):

@@ -296,7 +296,9 @@ class FiniteDifferences:
 
     def _increments(self, direction: Vector, step: float, rows: Rows) -> tuple[Vector, Vector]:
         x, y, shift = self.point.x, self.point.y[rows], step * direction
-        return self.evaluate(x + shift)[rows] - y, y - self.evaluate(x - shift)[rows]
+        up = self.evaluate(x + shift)[rows]
+        down = self.evaluate(np.subtract(x, shift, out=shift))[rows]
+        return np.subtract(up, y, out=up), np.subtract(y, down, out=down)
 
     def _step_schedule(self) -> tuple[float, float]:
         """Returns the largest step and the ratio between steps. Noise leaves room only for a small ratio.

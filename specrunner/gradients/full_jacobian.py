@@ -48,6 +48,7 @@ def check_full_jacobian(differences: FiniteDifferences, tolerance: EntryToleranc
         unclear = ~((bend <= 4 * floor) | (bend**2 <= 3 * allowed * slope))
         floor *= 3
     else:
+        error[_is_one_sided(point, analytic, error, bend, floor, steps)] = 0.0
         # A zero that both sides agree on needs no second look, unless noise may have swallowed the step.
         unclear = floor > np.where(error == 0, np.maximum(allowed, tolerance.atol), allowed)
     excess = np.where(error > allowed, error, 0.0)
@@ -69,6 +70,17 @@ def check_full_jacobian(differences: FiniteDifferences, tolerance: EntryToleranc
         if output.size and (seen[matters] if matters.any() else seen).mean() < 0.5:
             return hidden_by_noise(differences, output, peak(floor))
     return Agreement(peak(floor))
+
+
+def _is_one_sided(
+    point: Linearization, analytic: Vector, error: Vector, bend: Vector, floor: Vector, steps: Vector
+) -> Mask:
+    """Finds the entries that equal a one-sided slope up to rounding, and so lie on a kink and are right."""
+    is_exact = np.abs(error - bend / 2) <= np.minimum(4 * floor, 1e-6 * bend) + 1e-10 * bend
+    is_no_jump = bend <= 100 * max(1.0, peak(analytic))
+    # A kink at 0 must not be mistaken for one at a tiny input.
+    is_clear = (point.x == 0) | (np.abs(point.x) > 300 * steps)
+    return is_exact & is_no_jump & is_clear
 
 
 def _nothing_is_clear_of(jumps: Mask) -> bool:

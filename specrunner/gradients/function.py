@@ -297,7 +297,8 @@ def copies_for(
 
     A module refuses anything else in `self.weight /= 2`.
     """
-    parameters = function.slots.parameters
+    if not (parameters := function.slots.parameters):
+        return list(map(copy_with, tensors, strides))
     return [
         nn.Parameter(copy_with(tensor.detach(), kept), tensor.requires_grad)
         if position in parameters and tensor.is_leaf

@@ -24,10 +24,16 @@ def check_projections(
     step: float,
     u: Vector,
     gradient: Vector,
+    *,
+    extrapolate: bool = False,
 ) -> Agreement | None:
-    """Adds probes until they prove every entry right, or returns None once they cannot."""
+    """Adds probes until they prove every entry right, or returns None once they cannot.
+
+    `extrapolate` takes twice the forwards and cancels curvature, of which a deep network has much.
+    """
     if not point.function.is_double:
         return None
+    step = step / 2 if extrapolate else step
     stride = step * step_units(point.x)
     largest_output = peak(point.y)
     resolution = EPSILON * largest_output / step
@@ -37,7 +43,12 @@ def check_projections(
     slopes: list[Vector] = []
     worst = 0.0
     while True:
-        v, slope = _difference(point, evaluate, stride, step)
+        shift = point.draw_v()
+        shift *= stride
+        v, slope = _difference(point, evaluate, shift, step)
+        if extrapolate:
+            wide_v, wide_slope = _difference(point, evaluate, 2 * shift, 2 * step)
+            v, slope = v + (v - wide_v) / 3, slope + (slope - wide_slope) / 3
         vs.append(v)
         slopes.append(slope)
         if len(vs) == 1:
@@ -68,17 +79,15 @@ def step_units(x: Vector) -> Vector | float:
 
 
 def _difference(
-    point: Linearization, evaluate: Evaluate, stride: Vector | float, step: float
+    point: Linearization, evaluate: Evaluate, shift: Vector, step: float
 ) -> tuple[Vector, Vector]:
-    """Returns a random v and Jv, by central differences."""
-    shift = point.draw_v()
-    shift *= stride
-    ahead, behind = point.x + shift, np.subtract(point.x, shift, out=shift)
+    """Returns v, which is about shift / step, and Jv by central differences."""
+    ahead, behind = point.x + shift, point.x - shift
     slope = evaluate(ahead)
     slope -= evaluate(behind)
     slope /= 2 * step
     # The step as it was really taken, after rounding.
-    v = ahead - behind
+    v = np.subtract(ahead, behind, out=ahead)
     v /= 2 * step
     return v, slope
 

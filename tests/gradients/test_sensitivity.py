@@ -174,3 +174,18 @@ def test_networks(check, build, shape):
     module = build().double()
     check.passes(module, normal(*shape))
     check.tells_apart(lambda x: module(x), normal(*shape))
+
+
+def test_a_large_op_with_much_curvature_takes_few_calls(check):
+    def op(x):
+        return (40 * x).sin().sum(0)
+
+    x = normal(50, 60)
+    assert check.passes(op, x).calls.forward < 50
+    check.tells_apart(op, x, factor=1.003)
+
+
+def test_one_wrong_entry_among_many_takes_few_backwards(check):
+    result = check.fails(lambda x: skewed(x, 1.05, 43_210) * 2, normal(600_000))
+    assert result.worst[0].variable_index == (43_210,)
+    assert result.calls.backward < 28
