@@ -80,6 +80,7 @@ class Setup:
     eval: bool | None = None
     """`None` when the author left it out."""
     weights: Weights | None = None
+    device_map: Mapping[str, str] = field(default_factory=dict)
     parallel: Parallel | None = None
     train: Train | None = None
     seed: int = 0

@@ -22,6 +22,9 @@ from specrunner.spec.nodes import Entries, Node, Problem
 from specrunner.spec.scope import FAILED
 from specrunner.spec.wording import closest, listed, quoted
 
+MAPPED_RANK_MODES = ("ddp", "bmuf", "custom")
+"""Those in which ranks can train a module that has a `device_map`."""
+
 _CAST_BY_AUTOCAST = ("float32", "float16", "bfloat16")
 
 
@@ -77,10 +80,22 @@ def ineffective_settings(
                 )
                 yield Problem(place_of(test, "train", key), message)
     if setup.parallel:
+        yield from _device_map_conflicts(test, setup, setup.parallel)
         for path, message in setup.parallel.conflicts():
             yield Problem(place_of(test, "parallel", *path), message)
         for path, message in _ineffective_parallel_keys(setup.parallel, (setup.train or Train()).steps):
             yield Problem(place_of(test, "parallel", *path), message)
+
+
+def _device_map_conflicts(test: WrittenTest, setup: Setup, parallel: Parallel) -> Iterator[Problem]:
+    if setup.device_map and parallel.mode not in (*MAPPED_RANK_MODES, "pool"):
+        message = (
+            f"`mode: {parallel.mode}` needs the whole module on one device, so it takes no `device_map`."
+        )
+        yield Problem(test.place("device_map"), f"{message} Use {listed(MAPPED_RANK_MODES)}.")
+    elif parallel.backend == "nccl" and "cpu" in setup.device_map.values():
+        message = "nccl cannot exchange what `device_map` keeps on the CPU. Remove `backend`, or use `gloo`."
+        yield Problem(place_of(test, "parallel", "backend"), message)
 
 
 def missing_gradients(setup: Setup, check: PlannedCheck) -> Iterator[Problem]:

@@ -17,6 +17,7 @@ from specrunner.core.modes import MULTI_RANK_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
 from specrunner.core.values import DeviceName, DtypeName, Filled, Name, parts_of
 from specrunner.plan.consistency import (
+    MAPPED_RANK_MODES,
     Usage,
     conflicts,
     ineffective_settings,
@@ -39,7 +40,7 @@ _EVERYTHING = Selection()
 _NO_REASON = "no reason given"
 # One empty mapping for all setups, where each would otherwise make four.
 _EMPTY: dict[str, Any] = {}
-_UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env"), _EMPTY)
+_UNWRITTEN: dict[str, Any] = dict.fromkeys(("inputs", "options", "given", "env", "device_map"), _EMPTY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -287,6 +288,14 @@ class _TestExpansion:
     def setup(self, fields: dict[str, Any], device: str, dtype: str, parallel: Parallel | None) -> Setup:
         options = self.file.options
         written = {key: value for key, value in fields.items() if key not in KEYS_OF_CASES}
+        if (
+            parallel
+            and parallel.backend == "auto"
+            and written.get("device_map")
+            and parallel.mode in MAPPED_RANK_MODES
+        ):
+            # nccl carries nothing that is on a CPU.
+            parallel = replace(parallel, backend="gloo")
         written["parallel"] = parallel
         written["seed"] = written.get("seed", 0) + options.seed
         written.setdefault("timeout", options.timeout)

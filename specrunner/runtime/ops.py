@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from specrunner.core.values import Call, Chain, Formula, Name, Op, Saved
+from specrunner.runtime.device_maps import mapped_devices, move_at_borders, place_parts
 from specrunner.runtime.errors import BuildError, op_code, spec_code
 from specrunner.runtime.inputs import Values
 from specrunner.runtime.names import resolve, unshared
@@ -39,21 +40,31 @@ def build_op(op: Op, values: Values) -> Callable[..., Any]:
     """Builds the op. A module is put on the case's device, and a formula becomes a function."""
     setup = values.setup
     if isinstance(op, Formula):
-        return values.function(op, [*setup.inputs, *setup.options, *setup.given])
-    built = _build(op, values, "op")
-    if setup.call is None:
-        check_positions(built, list(setup.inputs))
-    if isinstance(op, Saved) and saved_model(op, setup.folder, values.maker.device).dtype == setup.dtype:
-        # No cast, since some of its layers may have a dtype of their own.
-        with spec_code(f"Moving the module to {values.maker.device}"):
-            moved: nn.Module = built.to(values.maker.device)
-        return moved
-    if isinstance(built, OnnxModel):
-        raise BuildError(f"`{built.shown}` runs only in the dtype that it was saved in. Remove `dtype`.")
+        built = values.function(op, [*setup.inputs, *setup.options, *setup.given])
+    else:
+        built = _build(op, values, "op")
+        if setup.call is None:
+            check_positions(built, list(setup.inputs))
     if isinstance(built, nn.Module):
         with spec_code(f"Moving the module to {values.maker.device} and {setup.dtype}"):
-            return place(built, values.maker.device, values.maker.dtype)
+            return _placed(built, op, values)
+    if setup.device_map:
+        raise BuildError("`device_map` has no effect, since the op is not a module. Remove it.")
     return _callable(built)
+
+
+def _placed(module: nn.Module, op: Op, values: Values) -> nn.Module:
+    setup, home = values.setup, values.maker.device
+    if setup.device_map:
+        devices = mapped_devices(setup.device_map, home)
+        move_at_borders(place_parts(module, home, values.maker.dtype, devices), home, devices)
+        return module
+    if isinstance(op, Saved) and saved_model(op, setup.folder, home).dtype == setup.dtype:
+        # No cast, since some of its layers may have a dtype of their own.
+        return module.to(home)
+    if isinstance(module, OnnxModel):
+        raise BuildError(f"`{module.shown}` runs only in the dtype that it was saved in. Remove `dtype`.")
+    return place(module, home, values.maker.dtype)
 
 
 def _build(op: Op, values: Values, name: str) -> Any:

@@ -45,14 +45,15 @@ def with_op(setup: Setup, op: Op) -> Setup:
 
     A formula replaces the test's `call` too, and one that names `model` is a call of the test's own op.
     """
-    if saved_model_in(op):
-        with as_reference():
-            return in_own_dtype(dataclasses.replace(setup, op=op, own_dtype=True))
-    if not isinstance(op, Formula):
-        return dataclasses.replace(setup, op=op)
-    if "model" in op.names and "model" not in {**setup.inputs, **setup.options, **setup.given}:
+    named = {**setup.inputs, **setup.options, **setup.given}
+    if isinstance(op, Formula) and "model" in op.names and "model" not in named:
         return dataclasses.replace(setup, call=op)
-    return dataclasses.replace(setup, op=op, call=None)
+    if op != setup.op:
+        setup = dataclasses.replace(setup, device_map={})
+    if isinstance(op, Formula):
+        return dataclasses.replace(setup, op=op, call=None)
+    with as_reference():
+        return in_own_dtype(dataclasses.replace(setup, op=op, own_dtype=bool(saved_model_in(op))))
 
 
 def build_reference(trial: Trial, setup: Setup, device: torch.device) -> Subject:

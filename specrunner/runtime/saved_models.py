@@ -9,7 +9,9 @@ import importlib
 import importlib.util
 import json
 import pickle
+import re
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,11 +26,13 @@ from specrunner.core.values import Saved, saved_model_in
 from specrunner.core.wording import counted, listed
 from specrunner.runtime.errors import BuildError, describe, is_out_of_memory
 from specrunner.runtime.files import archive_entries, existing, refuse_lfs_pointer
+from specrunner.runtime.names import resolve
 from specrunner.runtime.onnx_models import OnnxModel, open_session
 from specrunner.runtime.signatures import Wanted, require_fit
 from specrunner.runtime.tensors import name_of
 
 _CPU = torch.device("cpu")
+_CLASS_MODULE = re.compile(rb'\\"type\\": \\"([\w.]+)\.\w+\\"')
 _KINDS = "A saved model is a `.pt2` file, TorchScript, an `.onnx` file or a Hugging Face folder."
 
 
@@ -56,6 +60,8 @@ def in_own_dtype(setup: Setup) -> Setup:
     """The setup with the dtype of its saved model, if the author wrote none."""
     if not setup.own_dtype or not (saved := saved_model_in(setup.op)):
         return setup
+    for module in setup.imports:
+        resolve(module.dotted)
     return dataclasses.replace(setup, dtype=saved_model(saved, setup.folder).dtype, own_dtype=False)
 
 
@@ -128,8 +134,7 @@ def _script(path: Path) -> SavedModel:
 
 
 def _exported(path: Path, saved: Saved, device: torch.device) -> SavedModel:
-    with path.open("rb") as file:
-        program = torch.export.load(file)
+    program = _program(path, saved)
     if device.type != "cpu":
         from torch.export.passes import move_to_device_pass
 
@@ -170,6 +175,32 @@ def _exported(path: Path, saved: Saved, device: torch.device) -> SavedModel:
         [*(each.dtype for each in original.parameters()), *(each.dtype for each in wanted)]
     )
     return SavedModel(fresh, dtype, wanted, any(map(_is_training, program.graph.nodes)))
+
+
+def _program(path: Path, saved: Saved) -> Any:
+    """A class that the program takes or returns must be registered with torch before it loads."""
+    with zipfile.ZipFile(path) as archive:
+        graphs = b"".join(
+            archive.read(name) for name in archive.namelist() if re.search(r"/models/.*json$", name)
+        )
+    modules = sorted({each.decode() for each in _CLASS_MODULE.findall(graphs)} - {"builtins", "collections"})
+    for module in modules:
+        if module.startswith("transformers."):
+            _package("transformers", "huggingface", saved.path)
+            importlib.import_module(module)
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except RuntimeError as error:
+        if "error when deserializing" not in str(error):
+            raise
+        hint = [f"It uses classes from {listed(modules)}. Name what registers them under `imports`."]
+        raise BuildError(
+            f"`{saved.path}` cannot be loaded by torch {torch.__version__}. "
+            "It is damaged, comes from another "
+            "version, or needs a module that registers an operator or a class.",
+            *hint * bool(modules),
+        ) from error
 
 
 def _is_training(node: Any) -> bool:

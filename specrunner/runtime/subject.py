@@ -24,6 +24,7 @@ from specrunner.runtime.ops import build_op
 from specrunner.runtime.saved_models import in_own_dtype
 from specrunner.runtime.seeds import derived_seed, seed_globals
 from specrunner.runtime.tensors import dtype_named, is_inexact, name_of, widest
+from specrunner.runtime.threads import THREADS
 from specrunner.runtime.weights import load_weights, move_off_constants, training_mode_notes
 
 
@@ -61,6 +62,7 @@ class Subject:
         """What `forward` last returned, for the debugger."""
         self._call = setup.call and self.values.function(setup.call, ["model", *self.arguments.named])
         self._prepare_modules()
+        THREADS.take_if_large(self.tensors)
 
     def rebuilt(self, *, wide: bool) -> Subject:
         """The same op and arguments built anew. With `wide`, all are float64, and autocast is off."""
