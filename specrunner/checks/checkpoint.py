@@ -104,6 +104,7 @@ class Recorder(RankRecorder):
         # The user's code may call collectives and change the training, so no other check shares that one.
         self._is_own = "save" in trial.settings
         self.shares_training = not self._is_own
+        self._uses_files = self._is_own or "world_size" in trial.settings
         self._saved: bytes | OpRaised = b""
         self._mode_state: dict[str, Any] = {}
         self._states: dict[int, State] = {}
@@ -130,7 +131,7 @@ class Recorder(RankRecorder):
 
     def report(self, rank: Rank) -> Verdict:
         self._require_sense(rank)
-        if rank.context.folder and not self._make_folder(rank):
+        if self._uses_files and not self._make_folder(rank):
             return skipped("Needs a temporary folder that all hosts share. Name one in the variable TMPDIR.")
         if rank.context.resumes:
             return self._resume_on_these_ranks(rank)
@@ -140,7 +141,7 @@ class Recorder(RankRecorder):
             raise self._saved
         if self._doubled:
             raise Stopped(verdict_of(SavedTwice(self._doubled)))
-        if self._is_own or "world_size" in self.trial.settings:
+        if self._uses_files:
             self._tell_other_ranks(rank)
         return self._resume(rank)
 

@@ -20,7 +20,7 @@ from specrunner.runtime.torch_internals import compiled_graphs
 from specrunner.runtime.trial import Trial
 from specrunner.training.batches import Batch
 from specrunner.training.causes import gradient_factor
-from specrunner.training.comparison import distance, largest
+from specrunner.training.comparison import changes_precision, distance, largest
 from specrunner.training.following import Compare, Follower, generators
 from specrunner.training.lockstep import Evidence, Lockstep, with_cause
 from specrunner.training.loop import Training
@@ -100,7 +100,7 @@ class Recorder(RankRecorder):
         )
         if self._second.drew_random_numbers and kind == "loss":
             is_alike = self._random_state == generators(first.context.device)
-            if cuts_otherwise or not is_alike or self.trial.settings.keys() & {"dtype", "autocast"}:
+            if cuts_otherwise or not is_alike or changes_precision(self.trial):
                 headline = (
                     "The op draws random numbers, as dropout does, and the two trainings may not draw "
                     "the same. "
@@ -138,7 +138,7 @@ class Recorder(RankRecorder):
             name not in each for each in (ours, evidence.expected, self._earlier)
         ):
             return False
-        gap, earlier = ours[name] - evidence.expected[name], self._earlier[name]
+        gap, earlier = ours[name].to_dense() - evidence.expected[name].to_dense(), self._earlier[name]
         return min(distance(gap, earlier), distance(-gap, earlier)) < 0.05 * largest(earlier)
 
 
@@ -213,7 +213,9 @@ class SecondTraining(Follower):
     def rounding_slack(self, least_precise: torch.dtype | None = None) -> Slack | None:
         setup = self._trial.setup
         dtype = self._trial.check.compared_dtype(setup, setup.dtype)
-        return None if dtype in ("float64", "complex128") else super().rounding_slack(dtype_named(dtype))
+        if dtype in ("float64", "complex128"):
+            return None
+        return super().rounding_slack(dtype_named(dtype) if changes_precision(self._trial) else None)
 
     def paired(self, kind: Kind, theirs: Named, own: Named) -> tuple[Named, Named]:
         """Another op may keep other buffers. One that matters shows in the loss."""
@@ -224,6 +226,9 @@ class SecondTraining(Follower):
         return {name: theirs[name] for name in names}, {name: own[name] for name in names}
 
     def updates(self) -> Mapping[str, float]:
+        if any(each.updater and each.updater.needs_closure for each in (self._first, *self.trainings)):
+            # A line search reads each side's own loss.
+            return {}
         parameters = self.trainings[0].subject.parameters()
         sizes = {name: distance(parameters[name], self._start[name]) for name in self._followed}
         return {name: size for name, size in sizes.items() if size < math.inf}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -33,9 +33,18 @@ def comparison(
 
     def bounds(*dtypes: torch.dtype) -> Bounds:
         dtype = trial.check.compared_dtype(trial.setup, *map(name_of, dtypes))
-        return for_reordered_sums(trial.bounds(*dtypes), dtype, terms, overall, slack)
+        own = trial.bounds(*dtypes)
+        if changes_precision(trial) and own.written.atol is None:
+            # Values that are too small for the other precision are what such a comparison looks for.
+            own = replace(own, atol=own.atol * min(overall, 1.0))
+        return for_reordered_sums(own, dtype, terms, overall, slack)
 
     return Comparison(bounds, other, nan_equals_nan)
+
+
+def changes_precision(trial: Trial) -> bool:
+    """Whether the check gives its reference another dtype or autocast."""
+    return bool(trial.settings.keys() & {"dtype", "autocast"})
 
 
 def largest(tensor: Tensor) -> float:

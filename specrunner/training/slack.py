@@ -37,7 +37,8 @@ def rounding_slack(
     the step is repeated with its weights and inputs moved by a few roundings, in opposite pairs so that one
     of each pair crosses any kink that is that near. The training is left as it was found.
 
-    `least_precise` is the dtype whose roundings count, where it is not each tensor's own.
+    `least_precise` is for two trainings in different precisions. Its roundings are the ones that count, and
+    what they do has no limit: in half precision, a few ReLUs flip in most batches.
     """
 
     def evaluate(pair: int, sign: int) -> tuple[float, Named]:
@@ -69,6 +70,8 @@ def rounding_slack(
         # The op has state that we cannot restore, so what moved was not rounding.
         return Slack()
     most = _MOST_OF_GRADIENT * max(map(largest, base.values()), default=0)
+    if least_precise and least_precise.itemsize < 4:
+        most = math.inf
     return Slack(
         min(_MARGIN * loss, _MOST_OF_LOSS * abs(base_loss)),
         {name: min(_MARGIN * spread, most) for name, spread in gradients.items()},

@@ -58,8 +58,8 @@ class Updater:
             written = train.scheduler.text if isinstance(train.scheduler, Formula) else train.scheduler.dotted
             raise BuildError(f"The scheduler `{written}` returns nothing that has a `step`.")
         closure = inspect.signature(self.optimizer.step).parameters.get("closure")
-        self._needs_closure = closure is not None and closure.default is closure.empty
-        self.reads_loss = self._needs_closure or isinstance(self.scheduler, ReduceLROnPlateau)
+        self.needs_closure = closure is not None and closure.default is closure.empty
+        self.reads_loss = self.needs_closure or isinstance(self.scheduler, ReduceLROnPlateau)
         """Its decisions depend on the loss, so all ranks must give it the same one."""
 
     def step(self, find_gradients: Callable[[], Tensor]) -> None:
@@ -70,10 +70,10 @@ class Updater:
             losses.append(find_gradients())
             return losses[-1]
 
-        if not self._needs_closure:
+        if not self.needs_closure:
             closure()
         with op_code("optimizer"):
-            self.optimizer.step(*[closure] * self._needs_closure)
+            self.optimizer.step(*[closure] * self.needs_closure)
         self.schedule(losses[0] if losses else torch.zeros(()))
 
     def schedule(self, loss: Tensor) -> None:

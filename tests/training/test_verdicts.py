@@ -73,3 +73,36 @@ def test_no_headline_blames_a_broken_connection_and_no_rank_is_left(outcome_of):
     for result in outcome_of("faults").run.results:
         assert "by peer" not in result.verdict.headline
         assert not any(map(psutil.pid_exists, result.pids))
+
+
+def test_a_failure_has_the_course_of_what_failed(outcome_of):
+    course = outcome_of("shardings").verdict("failed: one rank's gradient").data["divergence"]
+    assert (course["quantity"], course["step"]) == ("gradient for head.weight", 1)
+    assert [len(each) for each in (course["bounds"], *course["ranks"].values())] == [3, 3, 3]
+    assert course["ranks"]["0"][0] < course["bounds"][0] < course["ranks"]["1"][0]
+
+    course = outcome_of("steps").verdict("failed: no zero_grad").data["divergence"]
+    assert course["step"] == 2
+    assert [gap > bound for gap, bound in zip(course["ranks"]["0"], course["bounds"], strict=True)] == [
+        False,
+        True,
+        True,
+    ]
+
+    course = outcome_of("steps").verdict("failed: accumulation with ignored labels").data["divergence"]
+    assert course["quantity"] == "loss"
+    agreement = outcome_of("shardings").results("failed: clipping by the norm of one's own shards")[1]
+    course = agreement.verdict.data["divergence"]
+    assert course["ranks"]["0"][0] == 0 < course["bounds"][0] < course["ranks"]["1"][0]
+
+
+def test_only_clipping_that_never_fired_is_marked(outcome_of):
+    for result in outcome_of("steps").results("passed: clipping that never fires"):
+        assert result.verdict.data["clipping_fired"] is False
+    for result in outcome_of("shardings").results("passed: shards cut by hand"):
+        assert "clipping_fired" not in result.verdict.data
+
+
+def test_sound_accumulation_gets_no_note(outcome_of):
+    result = outcome_of("shardings").results("passed: a plan beside a data axis, with accumulation")[0]
+    assert result.verdict.notes == ()

@@ -189,6 +189,12 @@ def experts(model, mesh, bug=None):
     return model
 
 
+def waits_in_vain(model, mesh):
+    """On a group of the mesh, each rank waits for a message that its peer never sends."""
+    group = mesh.get_group("tensor")
+    dist.recv(torch.zeros(1), group=group, group_src=1 - group.rank())
+
+
 def forgets_to_return(model, mesh):
     pass
 

@@ -144,6 +144,9 @@ tests:
     description: "On rank 1, before training: the parameter `head.weight`"
     parallel: {mode: custom, wrap: {shardings.data_parallel: {bug: a fresh layer}}}
 
+  - name: "error: the groups of a mesh have the barrier's timeout"
+    description: did not finish a collective within 5 s
+    parallel: {mode: custom, wrap: shardings.waits_in_vain, mesh: *square, barrier_timeout: 5s}
   - name: "failed: a wrap that raises"
     description: "the `wrap` raised KeyError"
     parallel: {mode: custom, wrap: shardings.raises}

@@ -118,6 +118,14 @@ def counted(logits, labels):
     return F.cross_entropy(logits, labels, reduction="sum") * ranks / count
 
 
+def reports_the_mean(model, optimizer, x, labels):
+    loss = plain(model, optimizer, x, labels).detach()
+    if dist.is_initialized():
+        dist.all_reduce(loss)
+        loss /= dist.get_world_size()
+    return loss
+
+
 def accumulates(model, optimizer, x, labels, last_syncs=True):
     total = 0
     for index, (part, wanted) in enumerate(zip(x.tensor_split(2), labels.tensor_split(2), strict=True)):

@@ -83,6 +83,27 @@ tests:
       - trains_like: {autocast: bfloat16}
       - trains_like: {compile: aot_eager, steps: 2}
       - trains_like: {compile: eager, step: *plain}
+  - name: "passed: ReLUs that flip under autocast"
+    op: [{nn.Linear: [16, 8]}, nn.ReLU, {nn.LayerNorm: [8]}, {nn.Linear: [8, 4]}]
+    dtype: float32
+    matrix: {samples: [5, 33]}
+    inputs: {x: {shape: [$samples, 16]}}
+    given: {y: {shape: [$samples, 4]}}
+    train: {loss: "F.mse_loss(output, y)", optimizer: {optim.AdamW: {lr: 0.01}}, steps: 15}
+    checks: [trains_like: {autocast: bfloat16}, trains_like: {autocast: float16}]
+  - name: "failed: gradients that underflow under autocast"
+    description: the gradient for
+    dtype: float32
+    train: {loss: 1e-9 * output.float().square().mean(), optimizer: *adam}
+    checks: [trains_like: {autocast: float16}]
+  - name: "passed: L-BFGS, and sparse gradients"
+    cases:
+      - {sparse: false, optimizer: {optim.LBFGS: {max_iter: 4, line_search_fn: strong_wolfe}}}
+      - {sparse: true, optimizer: optim.SparseAdam}
+    op: {nn.Embedding: {args: [4, 3], sparse: $sparse}}
+    call: model(labels) + x[:, :3]
+    train: {optimizer: $optimizer}
+    checks: [trains_like: {accumulate: 2}]
   - name: "failed: an epsilon that float16 cannot hold"
     dtype: float32
     train: {loss: 1e-4 * output.square().mean(), optimizer: *adam}
@@ -176,6 +197,12 @@ tests:
     parallel: {mode: ddp, world_size: 3}
     train: {step: "steps.accumulates(model, optimizer, x, labels)"}
     checks: [same_as_single, checkpoint]
+  - name: "passed: a step that averages its loss over the ranks"
+    matrix: {samples: [2, 7]}
+    inputs: {x: {shape: [$samples, 6]}}
+    given: {labels: {shape: [$samples], fill: integers, high: 4}}
+    parallel: {mode: ddp, world_size: 3}
+    train: {step: "steps.reports_the_mean(model, optimizer, x, labels)"}
   - name: "failed: a step that never leaves no_sync"
     description: never averaged
     parallel: {mode: ddp}
