@@ -152,10 +152,13 @@ def _pictures(data: Mapping[str, Any]) -> dict[str, Any]:
     image = pictures.get("image")
     if not (isinstance(image, Mapping) and _IMAGE.fullmatch(str(image.get("data_uri")))):
         pictures.pop("image", None)
+    gradient = data.get("gradient") or {}
+    if gradient.get("error_maps"):
+        pictures["error_maps"] = gradient["error_maps"]
     # These two are all that earlier releases wrote.
     if "divergence" not in pictures and data.get("distances"):
         pictures["distances"] = data["distances"]
-    if "error_maps" not in pictures and (projection := (data.get("gradient") or {}).get("error_map")):
+    if "error_maps" not in gradient and (projection := gradient.get("error_map")):
         pictures["projection"] = projection
     return pictures
 

@@ -18,7 +18,17 @@ FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--remote-debugging-pipe",
 ]
-KEY_CODES = {"Tab": 9, "Enter": 13, "PageDown": 34, "End": 35, "Home": 36, "ArrowUp": 38, "ArrowDown": 40}
+KEY_CODES = {
+    "Tab": 9,
+    "Enter": 13,
+    "PageDown": 34,
+    "End": 35,
+    "Home": 36,
+    "ArrowLeft": 37,
+    "ArrowUp": 38,
+    "ArrowRight": 39,
+    "ArrowDown": 40,
+}
 
 
 @contextmanager
@@ -64,9 +74,9 @@ class Tab:
         message, _, self._unread = self._unread.partition(b"\0")
         return json.loads(message)
 
-    def open(self, path):
+    def open(self, path, fragment=""):
         self.events.clear()
-        self.send("Page.navigate", url=path.as_uri())
+        self.send("Page.navigate", url=path.as_uri() + fragment)
         while not self.seen("Page.loadEventFired"):
             self.events.append(self._receive())
 
@@ -90,14 +100,25 @@ class Tab:
             )
             self.send("Input.dispatchKeyEvent", type="keyUp", key=key, windowsVirtualKeyCode=code)
 
-    def click(self, selector, across=0.5):
+    def hover(self, selector, across=0.5):
         box = self.value(
             f"{{ const e = document.querySelector({json.dumps(selector)});"
             "e.scrollIntoView({block: 'nearest'}); e.getBoundingClientRect().toJSON() }"
         )
         point = {"x": box["x"] + box["width"] * across, "y": box["y"] + box["height"] / 2}
+        self.send("Input.dispatchMouseEvent", type="mouseMoved", **point)
+        return point
+
+    def click(self, selector, across=0.5):
+        point = self.hover(selector, across)
         for kind in ("mousePressed", "mouseReleased"):
             self.send("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **point)
+
+    def go(self, steps):
+        """Back or Forward, within the page."""
+        self.value(
+            f"new Promise(done => {{ addEventListener('popstate', () => done()); history.go({steps}) }})"
+        )
 
     def resize(self, width, height, scale=1):
         size = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}

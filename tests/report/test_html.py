@@ -1,12 +1,13 @@
 """The page as a file. `test_html_in_browser.py` uses it as a reader would."""
 
 import json
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 
 from specrunner.report.html import HtmlReport
-from tests.report.samples import FAIL, SKIP, for_any_text, publish, result, run_of, run_saying
+from tests.report.samples import FAIL, SKIP, error_map, for_any_text, publish, result, run_of, run_saying
 
 
 class Page(HTMLParser):
@@ -74,3 +75,20 @@ def test_only_the_first_case_of_a_cause_keeps_long_output(page):
     first, second = (len(case["stdout"]) for case in page(run_of(*chatty)).data["cases"])
     assert first == 60_000
     assert second <= 2_000
+
+
+def test_a_merged_run_does_not_pass_the_slowest_shard_off_as_its_time(page):
+    assert (
+        "1 case in 2 shards (3.5 s together, 2.5 s the slowest)"
+        in page(run_of(result(), shard_durations=(1, 2.5))).texts
+    )
+
+
+def test_each_cause_keeps_its_pictures_when_there_is_no_room_for_all(page, monkeypatch):
+    mapped = replace(FAIL, data={"error_maps": [error_map()]})
+    monkeypatch.setattr("specrunner.report.page_data._ALL_PICTURES", 2 * len(json.dumps(mapped.data)))
+    cases = page(
+        run_of(result(mapped, row={"n": 1}), result(mapped, row={"n": 2}), result(mapped, test="b"))
+    ).data["cases"]
+    assert ["error_maps" in case for case in cases] == [True, False, True]
+    assert cases[1]["picturesLeftOut"]

@@ -1,11 +1,26 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from specrunner.core.results import Status
 from specrunner.report.html import HtmlReport
 from tests.report.browser import open_tab
-from tests.report.samples import FAIL, START, matrix, publish, result, run_of, run_saying, varied_run
+from tests.report.samples import (
+    FAIL,
+    INVALID,
+    START,
+    changed_run,
+    error_map,
+    matrix,
+    publish,
+    result,
+    run_of,
+    run_saying,
+    table,
+    varied_run,
+)
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="no chromium is on PATH")]
@@ -19,14 +34,16 @@ def tab(tmp_path_factory):
 
 @pytest.fixture
 def show(tab, tmp_path):
-    def open_report(run):
+    def open_report(run, fragment=""):
         publish(run, HtmlReport(tmp_path / "report.html"))
-        tab.open(tmp_path / "report.html")
+        tab.open(tmp_path / "report.html", fragment)
 
     yield open_report
     assert tab.seen("Runtime.exceptionThrown") == tab.seen("Log.entryAdded") == []
     requests = [each["request"]["url"] for each in tab.seen("Network.requestWillBeSent")]
-    assert requests == [(tmp_path / "report.html").as_uri()]
+    assert [each for each in requests if not each.startswith("data:")] == [
+        (tmp_path / "report.html").as_uri()
+    ]
 
 
 def selected(tab):
@@ -49,7 +66,7 @@ def test_it_opens_on_the_first_failure_beside_its_spec(tab, show):
     assert tab.texts("#detail .sweep td[data-outcome]") == ["ok", "FAIL"]
 
 
-def test_the_heat_map_marks_the_wrong_cells(tab, show):
+def test_the_map_of_an_earlier_release_is_still_drawn(tab, show):
     show(varied_run())
     places = "[...document.querySelectorAll('.cell')].map(e => [e.x.baseVal.value, e.y.baseVal.value])"
     (x1, y1), (x2, y2), (x3, y3) = tab.value(places)
@@ -153,3 +170,188 @@ def test_failures_can_be_read_where_scripts_are_forbidden(tab, show):
     assert "Timed out after 5 s." in visible
     assert "Fails only when batch = 2." in visible
     assert "Failures first" not in visible
+
+
+def failing_with(**data):
+    return run_of(result(replace(FAIL, data=data)))
+
+
+def centres(tab, selector):
+    boxes = tab.value(
+        f"[...document.querySelectorAll('{selector}')].map(e => e.getBoundingClientRect().toJSON())"
+    )
+    return [(round(box["x"] + box["width"] / 2), round(box["y"] + box["height"] / 2)) for box in boxes]
+
+
+def copied(tab, button):
+    tab.value("navigator.clipboard.writeText = async (text) => { window.copied = text }")
+    tab.click(button)
+    return tab.value("window.copied")
+
+
+def test_a_map_marks_wrong_cells_under_their_indices_and_rings_the_worst(tab, show):
+    show(failing_with(error_maps=[error_map()]))
+    slight, worst = centres(tab, ".cell")
+    assert slight[0] == worst[0] == centres(tab, ".column-label")[2][0]
+    assert abs(centres(tab, ".row-label")[1][1] - worst[1]) <= 2
+    assert centres(tab, ".worst") == [worst]
+    assert tab.value("Number(getComputedStyle(document.querySelector('.cell')).opacity)") > 0.4
+
+
+def test_each_map_tells_both_values_under_the_pointer_or_the_keys(tab, show):
+    show(failing_with(gradient={"error_maps": [error_map("x"), error_map("y")]}))
+    assert tab.texts(".readout")[1] == "Worst y[1, 2] is 1.2 by the op, and 9 by the reference."
+    tab.hover(".cell")
+    assert tab.texts(".readout")[0].startswith("Wrong x[0, 2] is 0.2")
+    tab.click(".cell")
+    tab.press("ArrowLeft", "ArrowDown", "ArrowDown")
+    assert tab.texts(".readout")[0].startswith("Right x[1, 1] is 1.1")
+
+
+def test_the_plot_has_the_failed_quantity_its_bound_and_the_first_bad_step(tab, show):
+    ranks = {"0": [None, 1e-9, 1e-9], "1": [1e-9, 1e-9, 1e-2]}
+    show(
+        failing_with(
+            distances=[[0, 0, 0]],
+            divergence={"quantity": "loss", "step": 3, "bounds": [1e-6] * 3, "ranks": ranks},
+        )
+    )
+    *good, bad = centres(tab, ".distances circle")
+    [(_, bound)], [(step, _)] = centres(tab, "path.bound"), centres(tab, "line.bad-step")
+    assert len(good) == 4
+    assert bad[1] < bound < min(y for _, y in good)
+    assert bad[0] == step
+    assert tab.texts(".distances h4")[0].endswith("loss")
+
+
+def test_the_first_layer_that_differs_is_shown_among_its_neighbours(tab, show):
+    layers = [{"name": f"l{n}", "error": 0.1 * (n >= 30), "differs": n >= 30} for n in range(60)]
+    show(failing_with(layers={"direction": "forward", "first": "l30", "layers": layers, "unpaired": 2}))
+    visible = "[...document.querySelectorAll('.layers th')].filter(e => e.offsetHeight).length"
+    assert (tab.texts(".layers .first th"), tab.value(visible)) == (["l30"], 11)
+    tab.click(".layers + button")
+    assert tab.value(visible) == 60
+
+
+def test_a_hunts_test_is_shown_once_and_can_be_copied(tab, show):
+    test = "- name: shrunk\n  op: f"
+    show(run_of(result(replace(FAIL, details=(f"Paste it:\n{test}",), data={"hunt": {"test": test}}))))
+    assert tab.texts("#detail")[0].count("name: shrunk") == 1
+    assert copied(tab, ".shrunk button") == test
+
+
+def test_an_image_is_shown_and_a_plugins_own_data_does_no_harm(tab, show):
+    dot = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
+    show(
+        failing_with(
+            image={"name": "x", "data_uri": f"data:image/png;base64,{dot}"}, layers=3, error_maps=[1], hunt=1
+        )
+    )
+    assert (
+        tab.value("{ const e = document.querySelector('img'); e.decode().then(() => e.naturalWidth) }") == 1
+    )
+
+
+def test_a_tables_bad_rows_have_both_numbers_and_lead_to_their_cases(tab, show):
+    show(run_of(*table(lambda age, dose: age in (21, 32))))
+    assert tab.texts("#detail .bad-rows td") == ["8", "7", "25", "24"]
+    tab.click("#detail .bad-rows tr:last-child a")
+    assert "age=32" in tab.texts("#detail header p")[0]
+
+
+def test_a_link_opens_its_case_and_filters(tab, show):
+    run = run_of(*varied_run().results, result(test="a&b #1 + 100%"))
+    show(run)
+    tab.press("/", *"100%", "Enter")
+    link = copied(tab, "#detail header button")
+    for address, search in ((tab.value("location.href"), "100%"), (link, "")):
+        tab.open(Path(__file__).with_name("results-v1.json"))
+        show(run, "#" + address.partition("#")[2])
+        assert (selected(tab), tab.value("search.value")) == ("passeda&b #1 + 100%", search)
+
+
+def test_a_link_to_a_case_that_is_not_there_says_so(tab, show):
+    show(varied_run(), "#case=nothing&order=odd&file=odd")
+    assert tab.texts("#detail p") == ["This report has no case nothing."]
+    assert tab.texts("#shown") == ["8 of 8 shown"]
+
+
+def test_back_and_forward_restore_the_menus_the_list_and_the_case(tab, show):
+    def state():
+        return tab.value("[search.value, byId('device').value]"), tab.texts("#shown"), selected(tab)
+
+    show(varied_run())
+    states = [state()]
+    for action in (
+        lambda: tab.click("#row-2"),
+        lambda: choose(tab, "device", "cuda"),
+        lambda: tab.press("/", *"gpu"),
+    ):
+        action()
+        states.append(state())
+    for earlier in reversed(states[:-1]):
+        tab.go(-1)
+        assert state() == earlier
+    tab.go(2)
+    assert state() == states[2] != states[1] != states[0]
+
+
+def test_the_search_finds_details_and_ops(tab, show):
+    show(varied_run(sources={"specs/ops.yaml": "tests:\n  - {name: swish, op: my.kernel}"}))
+    tab.press("/", *"worst entry")
+    assert tab.texts("#shown") == ["1 of 8 shown"]
+    tab.press("/", "Enter", "/", *"my.kernel")
+    assert tab.texts("#shown") == ["6 of 8 shown"]
+
+
+def test_cases_of_one_cause_share_a_row_that_unfolds(tab, show):
+    missing = replace(FAIL, status=Status.ERROR, headline="No module named kornia.")
+    show(run_of(*matrix(lambda n: True, n=range(500)), *(result(missing, test=name) for name in "abc")))
+    assert (tab.texts(".row .name"), tab.texts(".row .count")) == (
+        ["swish", "3 tests"],
+        ["500 cases ▸", "3 cases ▸"],
+    )
+    tab.click("#row-1")
+    tab.press("End")
+    assert selected(tab) == "errorc"
+    tab.press("ArrowLeft")
+    assert len(tab.texts(".row")) == 2
+
+
+def test_long_names_keep_the_words_in_which_they_differ(tab, show):
+    start = "the fused kernel agrees with the reference implementation when the padding is"
+    rows = [{"a_long_name_for_a_size": 128, "another_long_name": 4, "mode": mode} for mode in ("up", "down")]
+    show(run_of(*(result(test=f"{start} {end}", row=row) for end in ("left", "right") for row in rows)))
+    assert [each.split()[-1] for each in tab.texts(".row .name")] == ["left", "left", "right", "right"]
+    assert tab.value(
+        "[...document.querySelectorAll('.row .name')].every(e => e.scrollWidth <= e.clientWidth)"
+    )
+    assert tab.texts(".row .variant")[1] == "gradcheck · …another_long_name=4,mode=down,cpu,float64"
+
+
+def test_a_long_test_says_what_is_folded_and_shows_its_defaults(tab, show):
+    source = "defaults: {eval: true}\ntests:\n  - name: swish\n" + "    # more\n" * 99
+    long = result(FAIL, test="x" * 3000)
+    show(
+        run_of(
+            replace(long, case=replace(long.case, line=3, last_line=102)), sources={"specs/ops.yaml": source}
+        )
+    )
+    assert tab.texts(".source + button") == ["Show the other 60 lines"]
+    assert tab.texts(".defaults span") == ["defaults: {eval: true}"]
+    assert tab.value("{ const e = byId('detail'); e.scrollWidth <= e.clientWidth }")
+    assert copied(tab, ".command button").endswith("::gradcheck'")
+
+
+@pytest.mark.parametrize("trouble", [{"invalid": (INVALID,)}, {"signal": 2}, {"fatal": "No worker starts."}])
+def test_the_bar_of_a_run_in_trouble_is_not_all_green(tab, show, trouble):
+    show(run_of(*[result()] * 100, **trouble))
+    assert tab.value("document.querySelector('.shares [data-outcome=invalid]').offsetWidth") > 40
+
+
+def test_what_is_newly_failing_comes_first_and_changes_can_be_chosen(tab, show):
+    show(changed_run())
+    assert tab.texts(".row .change") == ["newly failing", "still failing", "fixed", "new"]
+    assert "::removed[" in tab.texts("#baseline pre")[0]
+    choose(tab, "change", "fixed")
+    assert tab.texts(".row .name") == ["mended"]

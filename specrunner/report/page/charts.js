@@ -74,7 +74,7 @@ function distancePlot({ title, ranks, bounds = [], step: badStep }) {
       lines,
     ),
     legend(
-      ...series.map(([rank], n) => [html("span", { class: "swatch", style: colour(n) }), `rank ${rank}`]),
+      ...series.map(([rank], n) => [html("span", { class: "swatch", style: colour(n) }), series.length > 1 ? `rank ${rank}` : "distance"]),
       limits.length && [html("span", { class: "swatch bound" }), "bound"],
       badStep === 0 && "They differed before the first step.",
     ),

@@ -73,7 +73,15 @@ function findings(each) {
     each.remarks?.map(paragraph),
     each.attempts && titled("Earlier attempts", each.attempts.map(paragraph)),
     each.alike && html("p", { class: "muted" }, each.alike),
+    copyable("command", "Rerun", each.rerun),
+  ].filter(Boolean);
+}
+
+function evidence(each) {
+  const sweep = document.querySelectorAll(".sweeps .sweep")[each.sweep];
+  return [
     each.shrunkTest && copyable("shrunk", "This test fails without a search. Paste it under tests.", each.shrunkTest),
+    sweep && titled("Across this test's cases", sweep.cloneNode(true)),
     ...pictures(each),
   ].filter(Boolean);
 }
@@ -93,8 +101,6 @@ function spec(each) {
     defaults.length &&
       titled("Defaults that apply", html("pre", { class: "code defaults" }, defaults.map((pair) => numbered(...pair)))),
     description && html("pre", { class: "muted" }, description),
-    "sweep" in each &&
-      titled("Across this test's cases", document.querySelectorAll(".sweeps .sweep")[each.sweep].cloneNode(true)),
   ].filter(Boolean);
 }
 
@@ -120,8 +126,9 @@ function showDetail(each) {
   const pane = byId("detail");
   pane.replaceChildren();
   pane.scrollTop = 0;
-  const columns = [findings(each), [copyable("command", "Rerun", each.rerun), ...spec(each)]].map(
-    (parts) => parts.length && html("div", { class: "column" }, parts),
+  const [words, lines, shown] = [findings(each), spec(each), evidence(each)];
+  const columns = (shown.length ? [[...words, ...lines], shown] : [words, lines]).map((parts) =>
+    html("div", { class: "column" }, parts),
   );
   filled(pane, {}, [
     heading(each),

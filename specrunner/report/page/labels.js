@@ -1,8 +1,11 @@
 // Shortens long names by leaving out the words that they share, so that those in which they differ stay in sight.
 
-/** A function of one of `texts` and a number of characters. */
-function shortener(texts) {
-  const wordsOf = (text) => text.match(/[^\s,_=/]*[\s,_=/]*/g).slice(0, -1);
+const WORD_OF_A_NAME = /[^\s_/.-]*[\s_/.-]*/g;
+const VARIABLE = /[^,]*,*/g;
+
+/** A function of one of `texts` and a number of characters. `word` matches a word with what ends it. */
+function shortener(texts, word) {
+  const wordsOf = (text) => text.match(word).slice(0, -1);
   const root = new Map();
   for (const text of new Set(texts)) {
     let node = root;
@@ -19,9 +22,9 @@ function shortener(texts) {
     });
     const last = forks.lastIndexOf(true);
     const joined = () => words.slice(0, last + 1).join("").replace(/…+/g, "…");
-    // The first words say what it is, and the word before a fork names the value there.
+    // The first words say what it is, and the word before a difference says what differs.
     for (const keepsNames of [true, false]) {
-      for (let n = 1; n < last && joined().length > room; n++) {
+      for (let n = 0; n < last && joined().length > room; n++) {
         if (!forks[n] && !(keepsNames && (n < 2 || forks[n + 1]))) words[n] = "…";
       }
     }

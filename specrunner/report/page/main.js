@@ -11,11 +11,11 @@ for (const each of cases) {
   const texts = [each.id, op, description, tags, each.headline, each.remarks, each.attempts];
   each.words = texts.flat().join(" ").replaceAll("`", "").toLowerCase();
 }
-const shortName = shortener(tests.map(({ name }) => name));
+const shortName = shortener(tests.map(({ name }) => name), WORD_OF_A_NAME);
 for (const [test, own] of Map.groupBy(cases, (each) => each.test)) {
   let shortVariant;
   test.shortName = (room) => shortName(test.name, room);
-  test.shortVariant = (text, room) => (shortVariant ??= shortener(own.map(({ variant }) => variant)))(text, room);
+  test.shortVariant = (text, room) => (shortVariant ??= shortener(own.map(({ variant }) => variant), VARIABLE))(text, room);
 }
 
 function trouble({ outcome, change }) {

@@ -25,8 +25,11 @@ function mapFrame({ cells, row_starts = [], column_starts = [] }) {
   });
   const labelWidth = CHARACTER * longest(column_starts);
   const marks = cells.map((row, y) =>
-    // The floor keeps a slight error from looking like none.
-    row.map(({ error }, x) => error !== 0 && svg("rect", { ...box(y, x), class: "cell", opacity: 0.4 + 0.6 * (error ?? 1) })),
+    row.map(({ error }, x) => {
+      if (error === null) return svg("rect", { ...box(y, x), class: "unknown" });
+      // The floor keeps a slight error from looking like none.
+      return error > 0 && svg("rect", { ...box(y, x), class: "cell", opacity: 0.4 + 0.6 * error });
+    }),
   );
   const chart = svg(
     "svg",
@@ -66,8 +69,8 @@ function errorMap(map) {
     const { error, index, actual, expected } = map.cells[at[0]][at[1]];
     const isWorst = String(at) === String(map.worst);
     const entry = Array.isArray(index) ? (index.length ? `[${index.join(", ")}]` : "") : (index ?? "");
-    const state = isWorst ? "Worst" : error === 0 ? "Right" : "Wrong";
-    const values = actual != null && `: ${map.actual_label} ${actual}, ${map.expected_label} ${expected}`;
+    const state = isWorst ? "Worst" : error === null ? "Not measured" : error === 0 ? "Right" : "Wrong";
+    const values = actual != null && ` is ${actual} by ${map.actual_label}, and ${expected} by ${map.expected_label}.`;
     readout.replaceChildren();
     filled(readout, {}, [html("strong", {}, state), " ", html("code", {}, map.name + entry), values]);
     filled(cursor, box(...at), []);
@@ -104,7 +107,8 @@ function errorMap(map) {
       [html("span", { class: "key ground" }), "right"],
       [html("span", { class: "key ramp" }), "wrong"],
       [html("span", { class: "key ring" }), "worst"],
-      isPooled && "A cell shows the worst entry of its block.",
+      chart.querySelector(".unknown") && [html("span", { class: "key unknown" }), "not measured"],
+      isPooled && "A cell is a block of entries.",
     ),
     map.note && html("p", { class: "muted small" }, map.note),
   );
