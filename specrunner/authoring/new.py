@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from specrunner.authoring import project
 from specrunner.core.diagnostics import UsageError
@@ -29,6 +29,16 @@ BLANK = "$FILL_IN"
 CALL_SECONDS = 10.0
 """How long one call of the op may take."""
 
+HUNT_LINE = "hunt: true  # also try other sizes, values and memory layouts"
+
+_PROMISED = {
+    "causal": "no position depends on a later one",
+    "ignores_padding": "padding does not reach the real positions",
+    "same_with_cache": "a sequence gives the same in pieces as whole",
+    "independent_samples": "a sample does not depend on the others in its batch",
+    "reloads": "the state dict holds all that the output depends on",
+}
+
 Group = Literal["constructor", "inputs", "options"]
 
 
@@ -42,6 +52,28 @@ class Argument:
     comment: str = ""
     missing: bool = False
     """No value was found, and `value` is the one that got furthest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Promise:
+    """A check of a model that needs no reference, such as `causal`, and how it went."""
+
+    check: str
+    settings: Mapping[str, Any]
+    stated_by: str
+    """What in the module's signature states it. Empty where that only hints at it."""
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Promises:
+    """A module's second test."""
+
+    inputs: Mapping[str, Value]
+    options: Mapping[str, Value]
+    eval: bool
+    kept: tuple[Promise, ...]
+    left_out: tuple[Promise, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +95,7 @@ class Draft:
     source_file: str = ""
     crashes: tuple[str, ...] = ()
     """A sentence for each call on the way that crashed or hung."""
+    promises: Promises | None = None
 
 
 def _spec_text(draft: Draft, header: Sequence[str], paths: Sequence[str]) -> str:
@@ -78,10 +111,12 @@ def _spec_text(draft: Draft, header: Sequence[str], paths: Sequence[str]) -> str
     claim = "gives finite results" if draft.no_gradient else "has the right gradient"
     lines += "tests:", f"  - name: {draft.op} {claim}"
     lines += (f"    {line}" for line in _test_lines(draft))
+    if draft.promises:
+        lines += _promises_lines(draft, draft.promises)
     return "\n".join(lines) + "\n"
 
 
-def _test_lines(draft: Draft) -> Iterator[str]:
+def _op_lines(draft: Draft) -> Iterator[str]:
     if constructor := list(_entries(draft, "constructor")):
         yield from ("op:", f"  {draft.op}:  # built with these arguments")
         yield from (f"    {line}" for line in constructor)
@@ -91,11 +126,15 @@ def _test_lines(draft: Draft) -> Iterator[str]:
         yield f"op: {{{draft.op}: []}}" if draft.is_factory else f"op: {draft.op}"
     if draft.dtype != "float64":
         yield f"dtype: {draft.dtype}  # the op raises in float64"
+
+
+def _test_lines(draft: Draft) -> Iterator[str]:
+    yield from _op_lines(draft)
     for group, meaning in (("inputs", "passed in this order"), ("options", "passed by name")):
         if entries := list(_entries(draft, group)):
             yield f"{group}:  # {meaning}"
             yield from (f"  {line}" for line in entries)
-    yield "hunt: true  # also try other sizes, values and memory layouts"
+    yield HUNT_LINE
     yield "checks:"
     if draft.no_gradient:
         yield f"  # There is no gradient to check: {one_line(draft.no_gradient)}."
@@ -106,6 +145,29 @@ def _test_lines(draft: Draft) -> Iterator[str]:
         yield "  - expect:  # what the op gave when this was written; add `equals` to check its numbers"
         for key, value in draft.expected.items():
             yield f"      {key}: {value if key == 'of' else spelled(value)}"
+
+
+def _promises_lines(draft: Draft, promises: Promises) -> Iterator[str]:
+    if promises.kept:
+        yield from ("", f"  - name: {draft.op} keeps its promises")
+        yield from (f"    {line}" for line in (*_op_lines(draft), *_promised_checks(promises)))
+    for each in promises.left_out:
+        reason = "could not be checked" if each.stated_by else "does not hold, and may not be meant to"
+        words = f"`{each.check}` is left out, since it {reason}: {each.verdict.headline}"
+        yield from (f"  {line}" for line in _comment(words))
+
+
+def _promised_checks(promises: Promises) -> Iterator[str]:
+    if promises.eval:
+        yield "eval: true  # as in use: no dropout, and no statistics of the batch"
+    for group, values in (("inputs", promises.inputs), ("options", promises.options)):
+        yield from [f"{group}:"] * bool(values)
+        yield from (f"  {text(name)}: {spelled(value)}" for name, value in values.items())
+    yield from (HUNT_LINE, "checks:")
+    for each in promises.kept:
+        reason = f"since {each.stated_by}" if each.stated_by else "as was so when this was written"
+        yield f"  - {each.check}{':' * bool(each.settings)}  # {_PROMISED[each.check]}, {reason}"
+        yield from (f"      {key}: {spelled(value)}" for key, value in each.settings.items())
 
 
 def _entries(draft: Draft, group: str) -> Iterator[str]:

@@ -81,11 +81,16 @@ def _next_step(draft: Draft, path: str) -> str:
 
     if draft.problem:
         return f"It cannot run yet: put a value in place of each {BLANK}.\n  {draft.problem}"
-    if draft.verdict and draft.verdict.status is not Status.PASSED:
-        ending = "fails" if draft.verdict.status is Status.FAILED else "ends in an error"
-        return (
-            f"Its gradient check {ending}:\n  {draft.verdict.headline}\nSee more with: specrunner run {path}"
-        )
+    verdicts = {"gradient": draft.verdict} if draft.verdict else {}
+    verdicts |= {f"`{each.check}`": each.verdict for each in (draft.promises.kept if draft.promises else ())}
+    problems = [
+        f"Its {name} check {'fails' if each.status is Status.FAILED else 'ends in an error'}:\n"
+        f"  {each.headline}\n"
+        for name, each in verdicts.items()
+        if each.status is not Status.PASSED
+    ]
+    if problems:
+        return f"{''.join(problems)}See more with: specrunner run {path}"
     unchecked = f"It checks no gradient: {draft.no_gradient}.\n" if draft.no_gradient else ""
     return f"{unchecked}Run it with: specrunner run {path}"
 

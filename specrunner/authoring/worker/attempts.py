@@ -17,14 +17,19 @@ from torch import Tensor
 from specrunner.authoring.new import Argument, Group
 from specrunner.authoring.worker.guesses import COMMON_SHAPES, LEFT_OUT, Shape, TensorGuess, value_of
 from specrunner.authoring.worker.parameters import Overload, Parameter
+from specrunner.core.cases import Case, CaseInfo
+from specrunner.core.checks import Check
+from specrunner.core.results import Verdict, errored
 from specrunner.core.setups import Setup
 from specrunner.core.values import Call, Name, Value
+from specrunner.execute.worker.calls import Steps
 from specrunner.runtime.backward import random_backward
 from specrunner.runtime.errors import BuildError, OpRaised, describe, own_frames
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, is_inexact, name_of, not_finite, widened
 from specrunner.runtime.torch_internals import version_of
+from specrunner.runtime.trial import Trial, run_check
 
 CPU = torch.device("cpu")
 _ROUNDINGS_OF_ZERO = 16
@@ -250,3 +255,11 @@ def _failure(error: BuildError | OpRaised) -> Outcome:
         tuple(frame.lineno or 0 for frame in frames),
         (frames[0].line or "") if frames else "",
     )
+
+
+def verdict_for(steps: Steps, setup: Setup, check: Check) -> Verdict:
+    """Runs one check on the written inputs. A crash or a hang is an error."""
+    if ending := steps.begin(f"{check} {setup}", 6 * setup.timeout):
+        return errored(f"The check {ending}.")
+    case = Case(CaseInfo(0, "", 1, 1, "", "", check.name, "cpu", setup.dtype), check)
+    return run_check(Trial(case, setup, (CPU,)))

@@ -13,25 +13,23 @@ import torch
 from torch import nn
 
 from specrunner.authoring.new import Argument, Draft
-from specrunner.authoring.worker.attempts import CPU, Stage
+from specrunner.authoring.worker.attempts import Stage, verdict_for
 from specrunner.authoring.worker.parameters import Overload, Parameter, in_plain_words, op_overloads
+from specrunner.authoring.worker.promises import promises_of
 from specrunner.authoring.worker.search import Attempt, Search, named_by_error
-from specrunner.core.cases import Case, CaseInfo
 from specrunner.core.checks import Check
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import Status, Verdict, errored
+from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
 from specrunner.core.values import Filled, Name, Value
 from specrunner.core.wording import suggestion
 from specrunner.execute.worker.calls import Steps
 from specrunner.report.text import shorten
 from specrunner.runtime.names import resolve
-from specrunner.runtime.trial import Trial, run_check
 
 _MOST_GRADIENT_CHECKS = 4
 _ALL_ZERO = "it is all zeros at the inputs that were tried. If it is not at others, use `gradcheck` there"
 _LONGEST_COMMENT = 64
-_GRADCHECK = Case(CaseInfo(0, "", 1, 1, "", "", "gradcheck", "cpu", "float64"), Check("gradcheck"))
 _KINDS_IN_WORDS = {
     "tensor": "a tensor",
     "tensors": "a list of tensors",
@@ -45,7 +43,7 @@ _KINDS_IN_WORDS = {
 
 
 def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
-    """Searches for a call of the op that works, and checks its gradient.
+    """Searches for a call of the op that works, and checks its gradient and what else it promises.
 
     `base` names the op, and its `timeout` is for one call. `answers` are values that the author gave.
     """
@@ -56,19 +54,26 @@ def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
     # Or only the first attempt would hear a warning from compiled code.
     torch.set_warn_always(True)
     search = Search(steps, base, op_overloads(_op_named(dotted)), answers)
+    found, setup = _with_a_gradient(steps, base, dotted, search)
+    return found if found.problem else dataclasses.replace(found, promises=promises_of(steps, setup))
+
+
+def _with_a_gradient(steps: Steps, base: Setup, dotted: str, search: Search) -> tuple[Draft, Setup]:
+    """Only a gradient check that shows nothing is a reason to try other inputs. A failure stands."""
     drafts = []
     for tried in itertools.islice(search.results(), _MOST_GRADIENT_CHECKS):
-        drafts.append(found := dataclasses.replace(_draft_of(dotted, tried), crashes=tuple(search.crashes)))
+        found = dataclasses.replace(_draft_of(dotted, tried), crashes=tuple(search.crashes))
+        drafts.append((found, setup := tried.candidate.setup(base)))
         if not (found.problem or found.no_gradient):
-            verdict = _gradient_verdict(steps, tried.candidate.setup(base))
-            drafts[-1] = dataclasses.replace(found, verdict=verdict)
-            # Only a check that shows nothing is a reason to try other inputs. A failure stands.
+            verdict = verdict_for(steps, setup, Check("gradcheck"))
+            drafts[-1] = dataclasses.replace(found, verdict=verdict), setup
             if verdict.kind != "Undecided" and not _is_all_zero(verdict):
                 return drafts[-1]
-    checked = [each for each in drafts if each.verdict and not _is_all_zero(each.verdict)]
-    if drafts[0].verdict and _is_all_zero(drafts[0].verdict):
-        return checked[0] if checked else dataclasses.replace(drafts[0], no_gradient=_ALL_ZERO, verdict=None)
-    return drafts[0]
+    first, setup = drafts[0]
+    if not (first.verdict and _is_all_zero(first.verdict)):
+        return first, setup
+    checked = (each for each in drafts if each[0].verdict and not _is_all_zero(each[0].verdict))
+    return next(checked, (dataclasses.replace(first, no_gradient=_ALL_ZERO, verdict=None), setup))
 
 
 def _is_all_zero(verdict: Verdict) -> bool:
@@ -129,9 +134,3 @@ def _commented(argument: Argument, parameter: Parameter, overload: Overload, is_
     elif len(comment) > _LONGEST_COMMENT or comment.startswith("("):
         comment = ""
     return dataclasses.replace(argument, comment=comment, missing=is_missing)
-
-
-def _gradient_verdict(steps: Steps, setup: Setup) -> Verdict:
-    if ending := steps.begin(f"gradcheck {setup}", 6 * setup.timeout):
-        return errored(f"The gradient check {ending}.")
-    return run_check(Trial(_GRADCHECK, setup, (CPU,)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import re
+import sys
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import numpy as np
 from torch import nn
 
 from specrunner.authoring.worker.parameters import (
+    REQUIRED,
     ExampleTensor,
     Kind,
     Overload,
@@ -170,12 +172,14 @@ _FILLS: dict[str, tuple[str | int, dict[str, float], str | None]] = {
     "ascending": ("linspace", {"low": -1, "high": 1}, None),
     "complex": ("normal", {}, "complex128"),
     "indices": ("integers", {"high": 3}, None),
+    # The first two often stand for padding, whose embedding is given no gradient.
+    "tokens": ("integers", {"low": 2, "high": 5}, None),
     "binary": ("integers", {"high": 2}, None),
     "offsets": ("arange", {}, "int64"),
     "lengths": (2, {}, "int64"),
     "mask": ("bernoulli", {}, "bool"),
 }
-WHOLE_FILLS = ("indices", "binary", "offsets", "lengths", "mask")
+WHOLE_FILLS = ("indices", "tokens", "binary", "offsets", "lengths", "mask")
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,6 +287,7 @@ _FILL_HINTS = (
     (r"class (ind|label)", "indices"),
 )
 _FILLS_BY_NAME = (
+    (r"input_ids", "tokens"),
     (r"\w*(index|indices|idx|ids|tokens)|labels?", "indices"),
     (r"offsets", "offsets"),
     (r"\w*(lengths|lens)", "lengths"),
@@ -324,6 +329,8 @@ def guesses_for(parameter: Parameter, overload: Overload, *, is_main: bool) -> l
         *(each for each in examples if _fits(each, kinds)),
         *(each for kind in kinds or open_kinds for each in _BY_KIND.get(kind, ())),
     ]
+    if name == "config" and plain and isinstance(plain[0], Call):
+        return plain[:1]
     if kinds and not {"tensor", "tensors"}.intersection(kinds):
         return plain
     tensors = list(_tensors(parameter, overload, is_main))
@@ -366,6 +373,8 @@ def _choices(parameter: Parameter) -> Iterator[Any]:
     annotation = parameter.annotation
     if "Literal" in str(annotation) or "text" in parameter.kinds or not parameter.kinds:
         yield from quoted_words(f"{annotation if 'Literal' in str(annotation) else ''} {parameter.text}")
+    if inspect.isclass(annotation) and annotation.__name__.endswith("Config"):
+        yield from _small_configs(annotation)
     if inspect.isclass(annotation) and issubclass(annotation, nn.Module) and annotation is not nn.Module:
         overload = Overload(annotation.__name__, "", tuple(constructor_parameters(annotation)))
         arguments = {
@@ -375,6 +384,33 @@ def _choices(parameter: Parameter) -> Iterator[Any]:
             for guess in guesses_for(each, overload, is_main=False)[:1]
         }
         yield Call(f"{annotation.__module__}.{annotation.__name__}", (), arguments)
+
+
+_SMALL_SETTINGS = (
+    (r"vocab_size|\w*intermediate_size|\w*ffn?_dim|d_ff|n_inner|hidden_dim", 32),
+    (r"hidden_size|n_embd|d_model|dim|embed(ding)?_(dim|size)", 16),
+    (r"head_dim|d_kv", 8),
+    (r"\w*_heads?|\w*_layers?|num_experts_per_tok", 2),
+    (r"\w*_experts", 4),
+    (r"max_position_embeddings|n_positions|block_size", 64),
+)
+
+
+def _small_configs(kind: type) -> Iterator[Call]:
+    """A config with small sizes. One that holds other configs would still describe a large model."""
+    defaults = {name: each.default for name, each in inspect.signature(kind).parameters.items()}
+    sizes = {
+        name: size
+        for name, default in defaults.items()
+        for pattern, size in _SMALL_SETTINGS
+        if re.fullmatch(pattern, name) and (default is REQUIRED or (type(default) is int and default > size))
+    }
+    tokens = (name for name, each in defaults.items() if name.endswith("_token_id") and type(each) is int)
+    sizes |= {name: 1 for name in tokens if defaults[name] >= sizes.get("vocab_size", math.inf)}
+    package = sys.modules[kind.__module__.partition(".")[0]]
+    home = package.__name__ if getattr(package, kind.__name__, None) is kind else kind.__module__
+    if not getattr(kind, "sub_configs", None):
+        yield Call(f"{home}.{kind.__name__}", (), sizes)
 
 
 def _tensors(parameter: Parameter, overload: Overload, is_main: bool) -> Iterator[TensorGuess]:

@@ -91,7 +91,7 @@ def op_overloads(op: Any) -> list[Overload]:
         built = constructor_parameters(op) if is_class else []
         signature = _without_self(_signature(owner.forward))
         about_call = f"{inspect.cleandoc(owner.forward.__doc__ or '')}\n\n{docstring}"
-        calls = [_documented(call, about_call, "forward") for call in _calls(signature)]
+        calls = [_documented(_with_an_input(call), about_call, "forward") for call in _calls(signature)]
     else:
         built = []
         calls = [_documented(call, docstring, name.rpartition("_")[2], name) for call in _call_parameters(op)]
@@ -110,6 +110,13 @@ def op_overloads(op: Any) -> list[Overload]:
         own = (dataclasses.replace(each, of_constructor=True) for each in overloads[0].parameters)
         overloads.insert(0, Overload(name, summary, (*own, Parameter("x", by_name=False)), is_factory=True))
     return overloads
+
+
+def _with_an_input(parameters: list[Parameter]) -> list[Parameter]:
+    """A model that takes either `input_ids` or `inputs_embeds` has a default for each, and needs one."""
+    if any(each.required for each in parameters):
+        return parameters
+    return [*(dataclasses.replace(each, default=REQUIRED) for each in parameters[:1]), *parameters[1:]]
 
 
 def _called_names(op: Any) -> set[str]:
@@ -157,7 +164,13 @@ def constructor_parameters(kind: type) -> list[Parameter]:
             if owner is not next(base for base in kind.__mro__ if "__init__" in vars(base)):
                 # The subclass may supply some of them itself, and its docstring lists the others.
                 documented = [each for each in documented if each.text] or documented
-            return [dataclasses.replace(each, of_constructor=True) for each in documented]
+            classes = {"config": kind.config_class} if getattr(kind, "config_class", None) else {}  # type: ignore[attr-defined]
+            return [
+                dataclasses.replace(
+                    each, of_constructor=True, annotation=classes.get(each.name, each.annotation)
+                )
+                for each in documented
+            ]
     return []
 
 
