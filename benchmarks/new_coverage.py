@@ -1,8 +1,9 @@
 """Counts the ops for which `specrunner new OP --yes` writes a spec that `specrunner run` then passes.
 
-    python -m benchmarks.new_coverage [--list NAME] [--keep FOLDER] [OP ...]
+    python -m benchmarks.new_coverage [--list NAME] [--keep FOLDER] [--hunt N] [OP ...]
 
 The lists are in new_coverage.txt. The specs are written by the code behind `new`, from one fork server.
+Their hunts take seconds for each case, so they are off unless `--hunt` gives a number of trials.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ import configparser
 import statistics
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import specrunner
 from specrunner.authoring import project
-from specrunner.authoring.new import Draft, Request
+from specrunner.authoring.new import HUNT_LINE, Draft, Request
 from specrunner.execute.worker_calls import worker_caller
 
 
@@ -27,10 +29,11 @@ def op_lists() -> dict[str, list[str]]:
     return {name: ops.split() for name, ops in lists["ops"].items()}
 
 
-def score(label: str, ops: list[str], folder: Path) -> None:
+def score(label: str, ops: list[str], folder: Path, trials: int) -> None:
     """Writes and runs a spec for each op, and prints those that do not pass."""
     drafts: dict[Path, Draft] = {}
     seconds, problems = [], {}
+    hunt = f"hunt: {{trials: {trials}}}" if trials else "hunt: false"
     with worker_caller() as runner:
         for op in ops:
             request, started = Request.of(op, folder / f"{op}.yaml"), time.monotonic()
@@ -40,7 +43,7 @@ def score(label: str, ops: list[str], folder: Path) -> None:
                 problems[op] = f"refused: {error}"
                 continue
             seconds.append(time.monotonic() - started)
-            project.create(request.output, request.text(draft))
+            project.create(request.output, request.text(draft).replace(HUNT_LINE, hunt))
     finished = specrunner.run(*drafts, jobs=1)
     for file in finished.invalid:
         draft = drafts[Path(file.path).absolute()]
@@ -52,6 +55,8 @@ def score(label: str, ops: list[str], folder: Path) -> None:
         print(f"  {op}: {problem[:200]}")
     unchecked = [draft.op for draft in drafts.values() if draft.no_gradient and draft.op not in problems]
     print(f"  with no gradient to check: {' '.join(unchecked) or 'none'}")
+    promised = [each.check for draft in drafts.values() if draft.promises for each in draft.promises.kept]
+    print(f"  checks of models: {dict(Counter(promised))}")
     passed = len(ops) - len(problems)
     print(
         f"{label}: {passed} of {len(ops)} pass, {passed - len(unchecked)} with gradcheck; "
@@ -66,11 +71,12 @@ def main() -> None:
     parser.add_argument("ops", nargs="*", help="these ops in place of the lists")
     parser.add_argument("--list", choices=lists, help="only this list")
     parser.add_argument("--keep", type=Path, help="write the specs to this new folder")
+    parser.add_argument("--hunt", type=int, default=0, metavar="N", help="hunt with this many trials")
     arguments = parser.parse_args()
     chosen = {name: ops for name, ops in lists.items() if arguments.list in (None, name)}
     with tempfile.TemporaryDirectory() as scratch:
         for name, ops in ({"named": arguments.ops} if arguments.ops else chosen).items():
-            score(name, ops, Path(arguments.keep or scratch, name).absolute())
+            score(name, ops, Path(arguments.keep or scratch, name).absolute(), arguments.hunt)
 
 
 if __name__ == "__main__":

@@ -113,7 +113,8 @@ def _training(train: Train, setup: Setup) -> Iterator[str]:
     optimizer = _op_in_words(train.optimizer, setup) if train.optimizer else "optim.SGD(lr=0.1)"
     yield f"{counted(train.steps, 'step')} of {optimizer}"
     default_loss = "the mean squared distance from a random target"
-    yield f"loss: {_formula_in_words(train.loss, setup) if train.loss else default_loss}"
+    if train.loss or not train.step:
+        yield f"loss: {_formula_in_words(train.loss, setup) if train.loss else default_loss}"
     yield from _changed(train, setup, "loss", "optimizer", "steps")
 
 

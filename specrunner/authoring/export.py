@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from specrunner.core.cases import Case, Job, Plan
+from specrunner.core.cases import Case, Job, Plan, why_not_hunted
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.findings import Crash
 from specrunner.core.hunts import FoundByHunt, Variant
@@ -80,6 +80,7 @@ def export(plan: Plan, *, full: bool = False) -> Export:
                 left_out.append(f"{case.info.id} is left out: it has a mistake. {case.problem.message}")
         for setup, case in ((job.setup, case) for job in jobs for case in job.cases):
             verdict = verdicts[case.info.id]
+            about_hunt = _about_hunt(setup, case, verdict)
             setup, case = _what_to_repeat(setup, case, verdict)
             if isinstance(verdict.finding, FoundByHunt):
                 verdict = caller.verdicts([Job(setup, (case,))])[case.info.id]
@@ -90,7 +91,8 @@ def export(plan: Plan, *, full: bool = False) -> Export:
             first = setup
             function = "specrunner.authoring.worker.exporting:case_code"
             arguments = setup, case, verdict, full
-            codes.append(caller.run(WorkerCall(function, arguments, setup.import_paths, setup.env)))
+            code = caller.run(WorkerCall(function, arguments, setup.import_paths, setup.env))
+            codes.append(dataclasses.replace(code, about=(*code.about, about_hunt)))
     if not first:
         raise UsageError("\n".join(("No case can be exported.", *left_out)))
     remarks = left_out if full else [*left_out, *_needs_specrunner(codes)]
@@ -112,6 +114,13 @@ def _what_to_repeat(setup: Setup, case: Case, verdict: Verdict) -> tuple[Setup, 
         verdict.finding.variant if isinstance(verdict.finding, FoundByHunt) else Variant(setup, case.check)
     )
     return found.setup, dataclasses.replace(case, check=found.check, hunt=None)
+
+
+def _about_hunt(setup: Setup, case: Case, verdict: Verdict) -> str:
+    if isinstance(verdict.finding, FoundByHunt):
+        return f"A hunt found these inputs, and the written ones pass. {verdict.finding.conditions}"
+    is_hunted = case.hunt and not why_not_hunted(setup, case) and verdict.status is Status.PASSED
+    return "Only the written inputs are repeated here, and not the hunt." if is_hunted else ""
 
 
 def _nothing_to_repeat(verdict: Verdict) -> str | None:

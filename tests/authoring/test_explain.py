@@ -165,3 +165,29 @@ def test_it_says_where_rounding_can_excuse_a_difference(tmp_path: Path, keys: st
 def test_the_references_autocast_and_weights(tmp_path: Path, setting: str, words: str) -> None:
     keys = f"dtype: float32, settings: {{autocast: bfloat16}}, checks: [matches: {{op: trap.g, {setting}}}]"
     assert words in explained(write(tmp_path, {"old.pt": ""}), keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("hunt: true", "Hunt if the written inputs pass, up to 150 variations of sizes, values, layouts, "),
+        ("hunt: {vary: [sizes], trials: 7}", "up to 7 variations of sizes Runs"),
+        (
+            "hunt: {keep: [x], refuses: [too wide]}",
+            'x stays as it is written an exception that says "too wide"',
+        ),
+        ("hunt: true, train: {}, checks: loss_decreases", "up to 40 variations of sizes, values, steps"),
+        ("hunt: true, checks: snapshot", "Not hunted: `snapshot` states a fixed answer"),
+        ("hunt: true, matrix: {n: [3]}, options: {y: {shape: [$n]}}", "$n is varied as a size"),
+        ("options: {y: {shape: [2], pattern: ties, layout: sliced}}", "pattern ties; laid out as sliced"),
+        ("checks: [matches: {stress: {empty: nans}}]", 'stress: empty = "nans"'),
+        ("checks: [matches: {op: trap.g, rename: {a: b}}]", 'rename: a = "b"'),
+        ("train: {step: trap.step}, checks: runs", "of optim.SGD(lr=0.1) step: trap.step"),
+        ("train: {accumulate: 2}, checks: [trains_like: {accumulate: 1}]", "accumulate: 1 (The second"),
+        ("train: {}, checks: [checkpoint: {save: trap.save, load: trap.load}]", "save: trap.save"),
+        ("parallel: {mode: tensor_parallel, plan: {up: colwise}}", 'plan: up = "colwise"'),
+        ("parallel: {mode: custom, wrap: trap.wrap, mesh: {data: 2}}", "wrap: trap.wrap mesh: data = 2"),
+    ],
+)
+def test_hunts_and_the_keys_for_memory_and_training(tmp_path: Path, keys: str, words: str) -> None:
+    assert words in explained(tmp_path, keys)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from specrunner import load
 from specrunner.spec import schema_text
 from tests.support import cli, write
 
@@ -67,3 +68,11 @@ def test_the_job_installs_from_its_source_or_stops(tmp_path: Path, ci: str, sour
         assert (ran.returncode > 0, ran.stdout) == (True, "")
         assert "Set SPECRUNNER_SOURCE" in ran.stderr
         assert "Set SPECRUNNER_SOURCE" in done.stdout
+
+
+def test_the_example_hunts(tmp_path: Path) -> None:
+    assert cli(tmp_path, "init").returncode == 0
+    assert [case.check.name for case in load(tmp_path / "specs").cases() if case.hunt] == [
+        "gradcheck",
+        "expect",
+    ]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from specrunner import Status, UsageError, load
-from specrunner.authoring.new import BLANK, Draft, Request, value_written
+from specrunner.authoring.new import BLANK, HUNT_LINE, Draft, Request, value_written
 from specrunner.authoring.project import create
 from specrunner.core.values import Call, Filled, Traits, Value, Written
 from specrunner.execute.worker_calls import WorkerCaller, worker_caller
@@ -174,6 +174,10 @@ OPS = """
             os._exit(9)
         return x.sin()
 
+    def first_rows_only(x):
+        rows = len(x) if len(x) <= 16 else 16
+        return torch.cat([x[:rows].sin(), x[rows:].detach().sin()])
+
     def hangs(x):
         time.sleep(600)
 """
@@ -206,7 +210,8 @@ class Project:
 
     def statuses(self, op: str) -> dict[str, Status]:
         results = (each for each in self.outcome.run.results if each.case.path == f"specs/{op}.yaml")
-        return {result.case.check: result.verdict.status for result in results}
+        first = (each for each in results if not each.case.test.endswith("keeps its promises"))
+        return {result.case.check: result.verdict.status for result in first}
 
 
 @pytest.fixture(scope="module")
@@ -218,7 +223,7 @@ def project(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Project]:
             for op in (*RIGHT, *WRONG, *UNFINISHED, *ALL_ZERO, "torch.argmax", "ops.doubled"):
                 request = Request.of(op, Path("specs", f"{op}.yaml"))
                 drafts[op] = runner.run(request.worker_call({}, call_seconds=120))
-                create(request.output, request.text(drafts[op]))
+                create(request.output, request.text(drafts[op]).replace(HUNT_LINE, "hunt: false"))
         yield Project(folder, runner, drafts, run_specs(folder))
 
 
@@ -313,6 +318,15 @@ def test_what_is_no_op_is_refused(project: Project, op: str, words: str) -> None
     with chdir(project.folder), pytest.raises(UsageError) as raised:
         project.runner.run(Request.of(op, None).worker_call({}))
     assert words in str(raised.value)
+
+
+@pytest.mark.slow
+def test_the_written_spec_hunts_down_what_its_own_inputs_miss(tmp_path: Path) -> None:
+    done = cli(write(tmp_path, {"ops.py": OPS}), "new", "ops.first_rows_only")
+    assert "Run it with" in done.stderr
+    verdict = run_specs(tmp_path, "-k", "gradcheck").verdict("ops.first_rows_only has the right gradient")
+    assert verdict.status is Status.FAILED
+    assert "17" in verdict.data["hunt"]["conditions"]
 
 
 def test_an_existing_file_is_kept(tmp_path: Path) -> None:

@@ -278,12 +278,14 @@ def _training(trial: Trial, imports: Imports) -> str:
     """`same_as_single` under DDP."""
     setup, parallel, train = trial.setup, trial.setup.parallel, trial.setup.train or Train()
     assert parallel is not None
+    if isinstance(train.optimizer, Formula) or isinstance(train.scheduler, Formula):
+        raise NoPlainForm
     first_draw = trial.draw * train.steps
     subject = Subject(setup, trial.device, first_draw)
     batches = [Batch(subject, first_draw + step) for step in range(train.steps)]
     axes = batches[0].axes
     is_plain = isinstance(subject.model, nn.Module) and axes and axes.keys() <= subject.arguments.named.keys()
-    if not is_plain:
+    if not is_plain or subject.arguments.layouts:
         raise NoPlainForm
 
     def made(factory: Name | Call, key: str, first: str) -> str:
