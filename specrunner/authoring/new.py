@@ -101,11 +101,13 @@ class Draft:
 def _spec_text(draft: Draft, header: Sequence[str], paths: Sequence[str]) -> str:
     lines = [*header]
     if draft.problem:
-        lines += _comment(f"TODO: No call of {draft.op} worked. Put a value in place of each {BLANK}.")
-        lines += _comment(f"The call that got furthest: {draft.problem}")
+        lines += comment_lines(f"TODO: No call of {draft.op} worked. Put a value in place of each {BLANK}.")
+        lines += comment_lines(f"The call that got furthest: {draft.problem}")
     else:
-        lines += (line for crash in draft.crashes for line in _comment(f"Beware: {crash}"))
-    lines += _comment("`specrunner explain KEY` describes any key, such as `fill`, `checks` or `matrix`.")
+        lines += (line for crash in draft.crashes for line in comment_lines(f"Beware: {crash}"))
+    lines += comment_lines(
+        "`specrunner explain KEY` describes any key, such as `fill`, `checks` or `matrix`."
+    )
     if paths:
         lines.append(f"paths: {spelled(list(paths))}  # where the op is imported from, seen from this file")
     claim = "gives finite results" if draft.no_gradient else "has the right gradient"
@@ -154,7 +156,7 @@ def _promises_lines(draft: Draft, promises: Promises) -> Iterator[str]:
     for each in promises.left_out:
         reason = "could not be checked" if each.stated_by else "does not hold, and may not be meant to"
         words = f"`{each.check}` is left out, since it {reason}: {each.verdict.headline}"
-        yield from (f"  {line}" for line in _comment(words))
+        yield from (f"  {line}" for line in comment_lines(words))
 
 
 def _promised_checks(promises: Promises) -> Iterator[str]:
@@ -179,7 +181,8 @@ def _entries(draft: Draft, group: str) -> Iterator[str]:
             yield f"{text(argument.name)}: {value}" + (f"  # {one_line(comment)}" if comment else "")
 
 
-def _comment(words: str) -> list[str]:
+def comment_lines(words: str) -> list[str]:
+    """Any text as a comment in YAML."""
     return [f"# {line}" for line in textwrap.wrap(one_line(shorten(words, 400)), 100)]
 
 
