@@ -72,7 +72,7 @@ def promises_of(steps: Steps, setup: Setup) -> Promises | None:
             setup = dataclasses.replace(setup, options={**setup.options, **options})
         elif promise.verdict.status is Status.FAILED or suggestion.stated_by:
             left_out.append(promise)
-    return Promises(setup.inputs, setup.options, setup.eval, tuple(kept), tuple(left_out))
+    return Promises(setup.inputs, setup.options, bool(setup.eval), tuple(kept), tuple(left_out))
 
 
 def _tried(steps: Steps, setup: Setup, suggestion: _Suggestion) -> tuple[Promise, Mapping[str, Value]]:
