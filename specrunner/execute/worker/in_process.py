@@ -20,6 +20,7 @@ import torch
 from specrunner.core.cases import Job
 from specrunner.core.results import Verdict
 from specrunner.core.wording import joined_with
+from specrunner.execute.cores import usable_cores
 from specrunner.execute.hunts import run_hunt, split_off_hunts
 from specrunner.execute.interface import STOP_SIGNALS, EngineOptions
 from specrunner.execute.process.child import crashed
@@ -35,7 +36,7 @@ from specrunner.execute.tasks import (
 )
 from specrunner.execute.worker.devices import use_device
 from specrunner.execute.worker.leftovers import Leftovers
-from specrunner.execute.worker.state import ProcessState
+from specrunner.execute.worker.state import ProcessState, threads_for
 from specrunner.execute.worker.tasks import perform, trials_of
 from specrunner.runtime.errors import OpRaised
 from specrunner.runtime.trial import Trial
@@ -50,6 +51,7 @@ async def run_in_process(
 ) -> list[Job]:
     """Runs the jobs, except pools, rank groups and those with `env`, which it returns."""
     left = []
+    options = dataclasses.replace(options, cores=options.cores or usable_cores())
     state, leftovers = ProcessState(), Leftovers()
     importer = _Importer()
     for job in jobs:
@@ -99,7 +101,7 @@ def _attempt(
     trials = trials_of(task, tuple(map(torch.device, devices)), options.update_snapshots)
     use_device(devices[0])
     started = time.time()
-    with _interruptible(), state.for_case(task.setup.settings):
+    with _interruptible(), state.for_case(task.setup.settings), threads_for(task, options.cores or 1):
         leftovers.accept()
         with leftovers.watching():
             verdicts = _perform_without_exiting(task, trials)

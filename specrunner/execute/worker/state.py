@@ -16,8 +16,10 @@ import torch
 import torch.distributed as dist
 
 from specrunner.core.setups import TorchSettings
+from specrunner.execute.tasks import Task, needs_device_alone
 from specrunner.runtime.names import SET_BY_IMPORTS
 from specrunner.runtime.tensors import dtype_named
+from specrunner.runtime.threads import THREADS
 from specrunner.runtime.torch_internals import autograd_uses_threads, backend_switches, open_contexts
 
 _SPEC_SETTINGS = ("default_dtype", "threads", "deterministic", "cudnn_benchmark", "tf32")
@@ -158,6 +160,8 @@ def _undecoded_environment() -> dict[bytes, bytes]:
 
 def apply_settings(settings: TorchSettings) -> None:
     """Puts a test's `settings` into force."""
+    if settings.threads is not None:
+        THREADS.withdraw()
     if settings.deterministic:
         # cuBLAS refuses to be deterministic without it.
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -167,9 +171,22 @@ def apply_settings(settings: TorchSettings) -> None:
 
 
 def use_threads(share: int) -> None:
-    """Takes this process's share of the cores, unless the user has chosen a number."""
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(share)
+    """Goes down to one thread, and lets a large op take this process's share of the cores."""
+    THREADS.offer(share)
+
+
+@contextlib.contextmanager
+def threads_for(task: Task, share: int) -> Iterator[None]:
+    """`use_threads` for the length of one task, unless its test sets `threads`."""
+    if task.setup.settings.threads is None:
+        THREADS.offer(share)
+        if needs_device_alone(task.cases):
+            # What is timed runs as it would outside a test.
+            THREADS.take()
+    try:
+        yield
+    finally:
+        THREADS.withdraw()
 
 
 def _read_all() -> dict[str, Any]:

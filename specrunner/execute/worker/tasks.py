@@ -21,7 +21,7 @@ from specrunner.execute.worker.devices import use_device
 from specrunner.execute.worker.leftovers import Leftovers
 from specrunner.execute.worker.patches import PATCHES
 from specrunner.execute.worker.start import end_output
-from specrunner.execute.worker.state import ProcessState, use_threads
+from specrunner.execute.worker.state import ProcessState, threads_for, use_threads
 from specrunner.hunt.judging import judge, try_reference
 from specrunner.runtime.errors import describe
 from specrunner.runtime.trial import Trial, code_of, run_check
@@ -40,11 +40,11 @@ def preload() -> None:
 
 def serve(channel: Channel) -> None:
     """Runs batches until the main process hangs up or kills this worker."""
+    use_threads(1)
     pid, leftovers = os.getpid(), Leftovers()
     while True:
         batch: Batch = channel.receive()
         channel.send(Ready())
-        use_threads(batch.threads)
         state = ProcessState()
         devices = tuple(map(torch.device, batch.devices))
         deadline = time.monotonic() + _BATCH_SECONDS
@@ -52,7 +52,7 @@ def serve(channel: Channel) -> None:
             started, clock = time.time(), time.monotonic()
             # The last op may have selected another.
             use_device(batch.devices[0])
-            with state.for_case(task.setup.settings), leftovers.watching():
+            with state.for_case(task.setup.settings), threads_for(task, batch.threads), leftovers.watching():
                 verdicts = perform(task, trials_of(task, devices, batch.update_snapshots))
             if os.getpid() != pid:
                 # The op forked, and its child ran on into our code.
