@@ -1,5 +1,6 @@
 """The examples, and the acceptance specs if ACCEPTANCE names their folder, moved to the device."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from tests.support import ROOT, run_specs
 ACCEPTANCE = Path(folder) if (folder := os.environ.get("ACCEPTANCE")) else None
 # Each of these needs other libraries or files, or would take minutes by itself.
 LEFT_OUT = ("files.yaml", "hunt.yaml", "libraries.yaml", "training.yaml")
+LIBRARIES = ("entmax", "kornia", "scipy")
 EXAMPLE_SPECS = sorted(path.name for path in (ROOT / "specs").glob("*.yaml"))
 ACCEPTANCE_SPECS = sorted(
     str(path.relative_to(ACCEPTANCE))
@@ -73,23 +75,27 @@ def acceptance(tmp_path_factory, device):
     return run_moved(ACCEPTANCE, ACCEPTANCE_SPECS, tmp_path_factory.mktemp("acceptance"), device)
 
 
-def is_judged(result, device):
-    """Not if the op itself makes tensors on the CPU, or the machine lacks what the case needs."""
+def can_run_here(result, device):
+    """Not if the machine lacks a package, a variable or GPUs that the case needs."""
     verdict = result.verdict
-    if verdict.kind != INTERNAL_ERROR and WRITTEN_FOR_THE_CPU.search(verdict.headline):
-        return False
-    if verdict.status != "skipped":
-        return True
-    lacks_gpus = re.search(
-        r"Needs .*(GPUs|each rank)" if device == "cuda" else r"Needs .*(GPU|cuda)", verdict.headline
-    )
-    return not (lacks_gpus or re.search(r"Needs (torch|the package)", verdict.headline))
+    if verdict.status == "skipped":
+        lacking = "GPUs|each rank" if device == "cuda" else "GPU|cuda"
+        return not re.match(rf"Needs .*({lacking}|torch|the package|the environment)", verdict.headline)
+    unknown = re.search(r"`(\w+)` is not a named value, and no module", verdict.headline)
+    return not (unknown and unknown[1] in LIBRARIES and not importlib.util.find_spec(unknown[1]))
+
+
+def is_written_for_the_cpu(verdict):
+    return verdict.kind != INTERNAL_ERROR and WRITTEN_FOR_THE_CPU.search(verdict.headline)
 
 
 def assert_ends_rightly(outcome, spec, device, statuses_of):
+    assert outcome.run.fatal is None
     assert not [file for file in outcome.run.invalid if file.path == spec], outcome.output
-    results = [each for each in outcome.run.results if each.case.path == spec]
-    judged = [each for each in results if is_judged(each, device)]
+    planned = [each for each in outcome.run.results if each.case.path == spec]
+    if not (results := [each for each in planned if can_run_here(each, device)]):
+        pytest.skip(planned[0].verdict.headline)
+    judged = [each for each in results if not is_written_for_the_cpu(each.verdict)]
     wrong = [each for each in judged if each.verdict.status not in statuses_of(each)]
     assert not wrong, "\n".join(
         f"{each.case.id}: {each.verdict.status}: {each.verdict.headline}" for each in wrong

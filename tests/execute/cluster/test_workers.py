@@ -57,7 +57,7 @@ def test_a_worker_under_a_nanny_that_spills_everything(tmp_path, monkeypatch):
     with Cluster(tmp_path) as cluster:
         flags = ("--nanny", "--nthreads", "1", "--memory-limit", "4GB")
         cluster.add_worker(
-            "full", flags, MKL_NUM_THREADS="3", DASK_DISTRIBUTED__WORKER__MEMORY__SPILL="0.0001"
+            "full", flags, MKL_NUM_THREADS="3", DASK_DISTRIBUTED__WORKER__MEMORY__TARGET="1e-9"
         )
         outcome = run_on(cluster, tmp_path / "project", test)
     assert outcome.code == 0, outcome.output
