@@ -15,7 +15,7 @@ from specrunner.core.checks import BUILT_IN
 from specrunner.core.hunts import Hunt
 from specrunner.core.modes import MODES, ONE_PROCESS_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import Setup, Train, mode_of
-from specrunner.core.values import Call, Computed, Dict, Formula, parts_of, saved_model_in
+from specrunner.core.values import Call, Computed, Dict, Formula, Saved, parts_of, saved_model_in
 from specrunner.plan.setups import PlannedCheck
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.nodes import Entries, Node, Problem
@@ -170,7 +170,11 @@ def place_of(test: WrittenTest, *path: str) -> Node:
 
 
 def conflicts(test: WrittenTest, fields: Mapping[str, Any]) -> Iterator[Problem]:
-    """Names that stand for two values, and formulas that need each other."""
+    """Keys that contradict the op, names that stand for two values, and formulas that need each other."""
+    if "eval" in test.own and fields["eval"] is False and isinstance(fields.get("op"), Saved):
+        yield Problem(
+            test.place("eval"), "`eval: false` has no effect: a saved model runs in evaluation mode."
+        )
     groups: dict[str, str] = {}
     needs = {}
     for group in GROUPS:

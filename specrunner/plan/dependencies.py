@@ -55,6 +55,14 @@ def files_by_spec(jobs: Sequence[Job], sources: Mapping[str, str]) -> dict[str, 
         data = {normal(home, each.path) for each in written if isinstance(each, Stored | Saved)}
         # A Hugging Face model is a folder.
         data |= {file for path in data if os.path.isdir(path) for file in path.glob("[!.]*")}  # noqa: PTH112
+        # A large ONNX model keeps its weights beside it, in `model.onnx.data` or `model.onnx_data`.
+        beside = (
+            path.with_name(path.name + end)
+            for path in data
+            if path.suffix == ".onnx"
+            for end in (".data", "_data")
+        )
+        data |= set(filter(os.path.isfile, beside))
         tables = (normal(home, path) for path in _TABLE.findall(sources.get(spec, "")))
         data.update(filter(os.path.isfile, tables))
         data.update(normal(home, each.rest[1:]) for each in written if isinstance(each, Here) and each.rest)

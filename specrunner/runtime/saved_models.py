@@ -12,7 +12,7 @@ import pickle
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +33,7 @@ from specrunner.runtime.tensors import name_of
 
 _CPU = torch.device("cpu")
 _CLASS_MODULE = re.compile(rb'\\"type\\": \\"([\w.]+)\.\w+\\"')
+_HAS_MODES = re.compile(r"aten[.:]+(dropout_?|feature_dropout_?|batch_norm)\b")
 _KINDS = "A saved model is a `.pt2` file, TorchScript, an `.onnx` file or a Hugging Face folder."
 
 
@@ -126,11 +127,13 @@ def _script(path: Path) -> SavedModel:
 
     module: Any = load()
     nodes = module.inlined_graph.nodes() if hasattr(module, "forward") else ()
-    switches = {"aten::dropout": 2, "aten::feature_dropout": 2, "aten::batch_norm": 5}
-    was_training = any(
-        node.inputsAt(switches[node.kind()]).toIValue() is True for node in nodes if node.kind() in switches
-    )
-    return SavedModel(load, _dtype_of(module), was_training=was_training)
+
+    def arguments(node: Any) -> list[Any]:
+        # Only constants have a value, and running statistics are none.
+        return [each.toIValue() if each.node().kind() == "prim::Constant" else each for each in node.inputs()]
+
+    calls = ((node.kind(), arguments(node)) for node in nodes if _HAS_MODES.match(node.kind()))
+    return SavedModel(load, _dtype_of(module), was_training=any(_is_training(*call) for call in calls))
 
 
 def _exported(path: Path, saved: Saved, device: torch.device) -> SavedModel:
@@ -174,7 +177,10 @@ def _exported(path: Path, saved: Saved, device: torch.device) -> SavedModel:
     dtype = _first_floating(
         [*(each.dtype for each in original.parameters()), *(each.dtype for each in wanted)]
     )
-    return SavedModel(fresh, dtype, wanted, any(map(_is_training, program.graph.nodes)))
+    calls = ((str(node.target), node.args) for node in program.graph.nodes)
+    return SavedModel(
+        fresh, dtype, wanted, any(_is_training(*call) for call in calls if _HAS_MODES.match(call[0]))
+    )
 
 
 def _program(path: Path, saved: Saved) -> Any:
@@ -203,11 +209,13 @@ def _program(path: Path, saved: Saved) -> Any:
         ) from error
 
 
-def _is_training(node: Any) -> bool:
-    name = str(node.target)
-    if name.startswith(("aten.dropout", "aten.feature_dropout")):
-        return bool(node.args[1] and node.args[2])
-    return name.startswith("aten.batch_norm") and node.args[3] is not None and node.args[5] is True
+def _is_training(operator: str, args: Sequence[Any]) -> bool:
+    """For a call of dropout or batch norm. Without running statistics, batch norm has only one mode."""
+    return (
+        bool(args[1]) and args[2] is True
+        if "dropout" in operator
+        else args[3] is not None and args[5] is True
+    )
 
 
 def _onnx(path: Path, saved: Saved, device: torch.device) -> SavedModel:

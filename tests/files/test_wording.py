@@ -43,6 +43,24 @@ def test_a_mistake_says_what_to_write(keys, words):
 
 
 @pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("op: {file: m.pt2}\neval: false", "runs in evaluation mode"),
+        ("checks: [expect: {equals: 1, decimals: 2, tolerance: {atol: 1}}]", "no effect beside `decimals`"),
+        ("checks: [expect: {of: x, holds: output > 0}]", "`of` has no effect"),
+        ("checks: [matches: {op: torch.cos, compare: class, gradients: true}]", "looks only at the output"),
+        ("inputs: {x: {file: a.png, channels: 1, normalize: imagenet}}", "numbers for 3 channels"),
+        ("inputs: {x: {file: a.png, resize: [1, 2, 3]}}", "a height and a width"),
+        ("device_map: {a: cpu}\nparallel: {mode: fsdp}", "takes no `device_map`"),
+        ("device_map: {a: cpu}\nparallel: {mode: ddp, backend: nccl}", "nccl cannot"),
+    ],
+)
+def test_a_setting_that_cannot_work_makes_its_case_an_error(keys, words):
+    (case,) = valid_plan(one_test(keys)).cases()
+    assert words in case.problem.message
+
+
+@pytest.mark.parametrize(
     "keys",
     [
         "op: {file: m.pt, trusted: true}",

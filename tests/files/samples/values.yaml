@@ -1,4 +1,5 @@
 # The files that this names are made by test_running.py.
+vars: {least: -1}
 x-row: &row {values: [[0.1, 0.7, 0.2]]}
 tests:
   - name: "passed: an image has its channels first, from 0 to 1"
@@ -121,6 +122,7 @@ tests:
     checks:
       - expect: output > 0
       - expect: 0 < output < 1
+      - expect: output > $least
       - expect: x < 0 or not output < 0.5
       - expect: grad.x > 0 and output.isfinite()
   - name: "failed: a condition"
