@@ -24,13 +24,16 @@ from specrunner.core.values import (
     Dict,
     Filled,
     Formula,
+    Here,
     Name,
     Op,
+    Saved,
     Stored,
     TensorValue,
     Traits,
     Value,
     Written,
+    saved_model_in,
 )
 from specrunner.core.wording import counted
 from specrunner.report.text import one_line, shorten, time_span
@@ -99,8 +102,9 @@ def _op(setup: Setup) -> Iterator[str]:
     elif not isinstance(setup.op, Formula):
         arguments = [*setup.inputs, *(f"{name}={name}" for name in setup.options)]
         yield f"is called with ({', '.join(arguments)})"
-    if setup.eval:
+    if setup.eval or (setup.eval is None and saved_model_in(setup.op)):
         yield "is in evaluation mode"
+    yield from (f"keeps {name} on {device}" for name, device in setup.device_map.items())
     if isinstance(setup.weights, Stored):
         yield f"takes its weights from {setup.weights.path}"
     elif isinstance(setup.weights, Mapping):
@@ -167,7 +171,8 @@ def _hunt(case: Case, setup: Setup) -> Iterator[str]:
 
 def _conditions(case: Case, setup: Setup) -> Iterator[str]:
     limit = time_span(setup.timeout).removesuffix(" 0 s")
-    yield f"on {setup.device}, in {setup.dtype}, with seed {setup.seed}, for at most {limit}"
+    dtype = "the model's own dtype" if setup.own_dtype else setup.dtype
+    yield f"on {setup.device}, in {dtype}, with seed {setup.seed}, for at most {limit}"
     if setup.repeat > 1:
         yield f"on {setup.repeat} fresh draws of the inputs, and stops at the first that fails"
     if setup.retries:
@@ -189,11 +194,11 @@ def _changed(record: Any, setup: Setup, *already_said: str) -> Iterator[str]:
 
 
 def _setting(value: Any, setup: Setup) -> str:
-    if isinstance(value, Name | Call | Chain | Formula):
+    if isinstance(value, Op):
         return _op_in_words(value, setup)
     if isinstance(value, Mapping):
         return ", ".join(f"{key} = {_setting(item, setup)}" for key, item in value.items())
-    if dataclasses.is_dataclass(value) and not isinstance(value, TensorValue | Dict):
+    if dataclasses.is_dataclass(value) and not isinstance(value, TensorValue | Dict | Here):
         return ", ".join(_changed(value, setup))
     return spelled(list(value)) if isinstance(value, tuple) else _value_in_words(value, setup)
 
@@ -266,6 +271,8 @@ def _op_in_words(op: Op, setup: Setup) -> str:
             return dotted
         case Call():
             return _inline(op, setup)
+        case Saved(path, trusted):
+            return f"the model saved in {path}" + ", whose own code may run" * trusted
         case Chain(links):
             return ", then ".join(_op_in_words(link, setup) for link in links)
     return _formula_in_words(op, setup)
@@ -305,12 +312,15 @@ def _tensor(value: TensorValue, setup: Setup, is_input: bool) -> Iterator[str]:
     dtype = traits.dtype
     match value:
         case Filled(shape, fill, parameters):
-            dtype = dtype or ("int64" if fill == "integers" else setup.dtype)
+            dtype = dtype or (
+                "int64" if fill == "integers" else "floating" if setup.own_dtype else setup.dtype
+            )
             yield f"{_a(dtype)} tensor of shape {list(shape)}, {_fill(fill, parameters)}"
         case Written(values):
             yield f"the tensor {shorten(spelled(values), 200)}" + (f" in {dtype}" if dtype else "")
         case Stored(path, key):
             yield f"the tensor {f'`{key}` ' if key else ''}in {path}" + (f", as {dtype}" if dtype else "")
+            yield from (f"with {name}: {_setting(each, setup)}" for name, each in value.reading.items())
         case Computed(formula):
             yield f"worked out as {_formula_in_words(formula, setup)}" + (f", in {dtype}" if dtype else "")
     yield from _traits(traits, dtype, is_input)

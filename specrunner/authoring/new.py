@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import keyword
+import os
 import re
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from specrunner.authoring import project
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.results import Verdict
 from specrunner.core.setups import Setup
-from specrunner.core.values import Name, Value
+from specrunner.core.values import Name, Saved, Value
 from specrunner.execute.worker_calls import WorkerCall
 from specrunner.loading import DEFAULT_TARGET, load
 from specrunner.report.text import one_line, shorten
@@ -91,11 +92,13 @@ class Draft:
     problem: str = ""
     """Why no call worked, if none did."""
     verdict: Verdict | None = None
-    """Of the gradient check."""
+    """Of the gradient check, or of `runs` for a saved model."""
     source_file: str = ""
     crashes: tuple[str, ...] = ()
     """A sentence for each call on the way that crashed or hung."""
     promises: Promises | None = None
+    saved: Saved | None = None
+    """For a saved model, whose `op` is the file's name."""
 
 
 def _spec_text(draft: Draft, header: Sequence[str], paths: Sequence[str]) -> str:
@@ -110,15 +113,23 @@ def _spec_text(draft: Draft, header: Sequence[str], paths: Sequence[str]) -> str
     )
     if paths:
         lines.append(f"paths: {spelled(list(paths))}  # where the op is imported from, seen from this file")
-    claim = "gives finite results" if draft.no_gradient else "has the right gradient"
-    lines += "tests:", f"  - name: {draft.op} {claim}"
+    claim = "gives finite results" if draft.no_gradient or draft.saved else "has the right gradient"
+    lines += "tests:", f"  - name: {_name(f'{draft.op} {claim}')}"
     lines += (f"    {line}" for line in _test_lines(draft))
     if draft.promises:
         lines += _promises_lines(draft, draft.promises)
     return "\n".join(lines) + "\n"
 
 
+def _name(words: str) -> str:
+    """A file's name may hold anything."""
+    return words if re.fullmatch(r"\w[\w. -]*", words) else text(words)
+
+
 def _op_lines(draft: Draft) -> Iterator[str]:
+    if draft.saved and (not draft.problem or any(argument.missing for argument in draft.arguments)):
+        yield f"op: {spelled(draft.saved)}  # runs in evaluation mode, and in its own dtype"
+        return
     if constructor := list(_entries(draft, "constructor")):
         yield from ("op:", f"  {draft.op}:  # built with these arguments")
         yield from (f"    {line}" for line in constructor)
@@ -141,6 +152,8 @@ def _test_lines(draft: Draft) -> Iterator[str]:
     if draft.no_gradient:
         yield f"  # There is no gradient to check: {one_line(draft.no_gradient)}."
         yield "  - runs: {backward: false}"
+    elif draft.saved:
+        yield "  - runs  # it ends, and its results are finite"
     else:
         yield "  - gradcheck  # the backward agrees with finite differences"
     if draft.expected:
@@ -151,7 +164,7 @@ def _test_lines(draft: Draft) -> Iterator[str]:
 
 def _promises_lines(draft: Draft, promises: Promises) -> Iterator[str]:
     if promises.kept:
-        yield from ("", f"  - name: {draft.op} keeps its promises")
+        yield from ("", f"  - name: {_name(f'{draft.op} keeps its promises')}")
         yield from (f"    {line}" for line in (*_op_lines(draft), *_promised_checks(promises)))
     for each in promises.left_out:
         reason = "could not be checked" if each.stated_by else "does not hold, and may not be meant to"
@@ -194,10 +207,19 @@ class Request:
     output: Path
     source_folder: Path | None = None
     """Where the op's file is, when the author named the file."""
+    saved: Saved | None = None
+    """With an absolute path. `dotted` is then the file's name."""
 
     @classmethod
-    def of(cls, op: str, output: Path | None) -> Request:
-        """Reads the command line. `op` is a dotted name, or `FILE.py:NAME`."""
+    def of(cls, op: str, output: Path | None, *, trusted: bool = False) -> Request:
+        """Reads the command line. `op` is a dotted name, `FILE.py:NAME`, or the path of a saved model."""
+        if _is_saved_model(op):
+            path = Path(os.path.abspath(op))  # noqa: PTH100
+            name = re.sub(r"\W+", "_", path.name).strip("_").lower() or "model"
+            output = output or Path(DEFAULT_TARGET, f"{name}.yaml")
+            return cls(path.name, output, saved=Saved(str(path), trusted))
+        if trusted:
+            raise UsageError(f"--trusted is for a saved model, and {quoted(op)} is no such file or folder.")
         dotted, folder = op.strip(), None
         if in_file := re.fullmatch(r"(.+\.py)::?(.+)", dotted):
             file = Path(in_file[1])
@@ -209,7 +231,8 @@ class Request:
         if not is_name or words[-1] == "py" or any(word.startswith("__") for word in words):
             raise UsageError(
                 f"{quoted(op)} does not name an op. Name a function or a module class with dots, as in "
-                "`F.conv2d`, `nn.Linear` or, for `swish` in your file ops.py, `ops.swish` or `ops.py:swish`."
+                "`F.conv2d`, `nn.Linear` or, for `swish` in your file ops.py, `ops.swish` or `ops.py:swish`. "
+                "Or give the path of a saved model."
             )
         return cls(dotted, output or Path(DEFAULT_TARGET, f"{'_'.join(words).lower()}.yaml"), folder)
 
@@ -222,17 +245,30 @@ class Request:
         """The search, for a worker to run. `answers` are values that the author gave."""
         folders = (self.folder, self.source_folder, Path.cwd())
         import_paths = tuple(dict.fromkeys(str(folder) for folder in folders if folder))
-        base = Setup(Name(self.dotted), str(self.folder), import_paths, timeout=call_seconds)
+        base = Setup(self.saved or Name(self.dotted), str(self.folder), import_paths, timeout=call_seconds)
         return WorkerCall("specrunner.authoring.worker.drafting:draft", (base, answers), import_paths, {})
 
     def text(self, draft: Draft) -> str:
         """The spec, as YAML with comments."""
         header = [project.editor_line(self.folder)] if project.SCHEMA_FILE.is_file() else []
+        if self.saved:
+            saved = replace(self.saved, path=project.relative(self.saved.path, self.folder))
+            return _spec_text(replace(draft, saved=saved), header, [])
         # With its folder under `paths`, the author's own op is found from any working folder.
         source = Path(draft.source_file)
         home = source.parents[1] if source.name == "__init__.py" else source.parent
         is_own = home in (self.source_folder, Path.cwd()) and home != self.folder
         return _spec_text(draft, header, [project.relative(home, self.folder)] if is_own else [])
+
+
+def _is_saved_model(op: str) -> bool:
+    if op.endswith(".py"):
+        return False
+    if os.path.isfile(op) or os.path.isfile(Path(op, "config.json")):  # noqa: PTH113
+        return True
+    if op.lower().endswith((".pt2", ".pt", ".pth", ".onnx")):
+        raise UsageError(f"There is no file {quoted(op)}.")
+    return False
 
 
 def with_answers(

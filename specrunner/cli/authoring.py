@@ -31,7 +31,9 @@ class Ci(StrEnum):
 
 
 def new(
-    op: Annotated[str, typer.Argument(metavar="OP", help="Such as F.conv2d, nn.LSTM or ops.py:swish.")],
+    op: Annotated[
+        str, typer.Argument(metavar="OP", help="Such as F.conv2d, nn.LSTM, ops.py:swish or model.pt2.")
+    ],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Never overwritten.", show_default="in specs/"),
@@ -39,13 +41,16 @@ def new(
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Never ask, and mark what is left to fill in.")
     ] = False,
+    trusted: Annotated[
+        bool, typer.Option("--trusted", help="Load a saved model even if that runs code of its own.")
+    ] = False,
 ) -> None:
-    """Write a spec for a function or a module, with inputs found by trying them on it."""
+    """Write a spec for a function, a module or a saved model, with inputs found by trying them on it."""
     from specrunner.authoring import project
     from specrunner.authoring.new import Request, with_answers
     from specrunner.execute.worker_calls import worker_caller
 
-    request = Request.of(op, output)
+    request = Request.of(op, output, trusted=trusted)
     project.require_absent(request.output)
     with worker_caller() as runner:
         draft = runner.run(request.worker_call({}))
@@ -81,7 +86,7 @@ def _next_step(draft: Draft, path: str) -> str:
 
     if draft.problem:
         return f"It cannot run yet: put a value in place of each {BLANK}.\n  {draft.problem}"
-    verdicts = {"gradient": draft.verdict} if draft.verdict else {}
+    verdicts = {"`runs`" if draft.saved else "gradient": draft.verdict} if draft.verdict else {}
     verdicts |= {f"`{each.check}`": each.verdict for each in (draft.promises.kept if draft.promises else ())}
     problems = [
         f"Its {name} check {'fails' if each.status is Status.FAILED else 'ends in an error'}:\n"

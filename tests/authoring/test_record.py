@@ -33,7 +33,7 @@ LIBRARY = """
         width: int
         sizes: tuple
 
-    def swish(x, beta=1.0):
+    def swish(x, beta: float = 1.0):
         return x * torch.sigmoid(beta * x)
 
     def logarithm(x):
@@ -166,6 +166,22 @@ SCRIPT = """
     print(torch.vmap(ops.logarithm)(image).shape)
     print(torch.compile(block, backend="eager", fullgraph=True)(torch.ones(9, 4)).shape)
     print(torch.compile(ops.wrong, backend="eager", fullgraph=True)(torch.ones(2, requires_grad=True)).shape)
+
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(len(graph.graph.nodes))
+        return graph.forward
+
+    class Breaks(nn.Module):
+        def forward(self, x):
+            y = ops.wrong(swish(nn.Tanh()(x)))
+            torch._dynamo.graph_break()
+            return ops.WrongBackward.apply(y).cos()
+
+    layers = nn.Sequential(*(kind for each in (nn.ReLU(), block, nn.GELU()) for kind in (each, Breaks())))
+    print(torch.compile(layers, backend=counting)(torch.ones(2, 4)), graphs)
+    print(torch.export.export(block, (torch.ones(5, 4),)).graph, torch.fx.symbolic_trace(block).graph)
     print(torch.rand(()), sys.argv[1:], sys.stdin.read(), sys.path[1:], type(ops.__loader__))
     sys.exit(7)
 """
@@ -227,7 +243,7 @@ def test_the_specs_pass_for_right_ops_and_catch_a_wrong_gradient(outcome: Outcom
 @pytest.mark.slow
 def test_each_distinct_call_of_a_module_is_a_case(recorded: Recorded) -> None:
     setups = recorded.setups("block")
-    assert [(each.inputs["x"].shape, each.eval) for each in setups] == [
+    assert [(each.inputs["x"].shape, bool(each.eval)) for each in setups[:3]] == [
         ((8, 4), False),
         ((3, 4), False),
         ((2, 4), True),

@@ -22,7 +22,7 @@ import torch
 from torch import Tensor, nn
 
 from .descriptions import LONGEST_LIST, PLAIN_TENSORS, Describer, as_json, construction_of, note_constructions
-from .names import Unwritable, dotted_name, is_watched
+from .names import Unwritable, dotted_name, is_watched, stand_in
 from .tensors import is_finite
 
 _THEMSELVES = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size})
@@ -79,7 +79,8 @@ class Recorder:
                 call.end(output)
             return output
 
-        watched_apply.__name__ = "apply"
+        stand_in(watched_call, call_module)
+        stand_in(watched_apply, apply)
         nn.Module.__call__ = watched_call  # type: ignore[method-assign]
         torch.autograd.Function.apply = classmethod(watched_apply)  # type: ignore[assignment, method-assign]
 

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .names import Unwritable, dotted_name
+from .names import Unwritable, dotted_name, stand_in
 from .tensors import described_tensor
 
 LONGEST_LIST = 256
@@ -185,13 +185,15 @@ def note_constructions() -> None:
             without_arguments.add(id(module))
         return module
 
-    @functools.wraps(initialise)
     def init(module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
         # Unpickling also passes no arguments, but never gets here.
         if not torch.compiler.is_compiling() and id(module) in without_arguments:
             _CONSTRUCTIONS[id(module)] = _construction(type(module), (), {})
         initialise(module, *args, **kwargs)
 
+    stand_in(init, initialise)
+    stand_in(new, initialise)
+    del new.__wrapped__  # type: ignore[attr-defined]
     nn.Module.__new__, nn.Module.__init__ = staticmethod(new), init  # type: ignore[assignment, method-assign]
 
 

@@ -5,6 +5,7 @@ Names are looked up with `vars`, since an attribute of a lazy package may import
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from collections.abc import Sequence
@@ -66,3 +67,12 @@ def dotted_name(value: Any) -> str:
 
 def _members(module: str) -> dict[str, Any]:
     return getattr(sys.modules.get(module), "__dict__", {})
+
+
+def stand_in(wrapper: Any, function: Any) -> None:
+    """Lets a wrapper pass for one of torch's functions.
+
+    `torch.compile` decides by a function's file whether to compile its frame, and must decide as before.
+    """
+    functools.update_wrapper(wrapper, function)
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=f"{function.__code__.co_filename} (recorded)")

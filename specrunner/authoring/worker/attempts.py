@@ -100,9 +100,9 @@ class Candidate:
         groups: dict[str, dict[str, Value]] = {"constructor": {}, "inputs": {}, "options": {}}
         for _, argument in self.arguments():
             groups[argument.group][argument.name] = argument.value
-        assert isinstance(base.op, Name)
-        is_built = groups["constructor"] or self.overload.is_factory
-        op = Call(base.op.dotted, (), groups["constructor"]) if is_built else base.op
+        op = base.op
+        if isinstance(op, Name) and (groups["constructor"] or self.overload.is_factory):
+            op = Call(op.dotted, (), groups["constructor"])
         return dataclasses.replace(
             base, op=op, inputs=groups["inputs"], options=groups["options"], dtype=self.dtype
         )
@@ -248,7 +248,10 @@ def _failure(error: BuildError | OpRaised) -> Outcome:
     if isinstance(error, BuildError):
         return Outcome(Stage.UNBOUND, error.headline)
     frames = own_frames(error.error)
-    rest = " ".join(str(error.error).strip().partition("\n")[2].split())
+    message = str(error.error).strip()
+    # TorchScript puts its own stack before the cause.
+    rest = message.rpartition("\n")[2] if "TorchScript" in message else message.partition("\n")[2]
+    rest = " ".join(rest.split())
     return Outcome(
         Stage.CONSTRUCTOR if error.stage == "constructor" else Stage.FORWARD,
         f"{describe(error.error)} {rest}".strip()[:400],

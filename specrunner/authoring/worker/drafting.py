@@ -7,25 +7,29 @@ import inspect
 import itertools
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from specrunner.authoring.new import Argument, Draft
-from specrunner.authoring.worker.attempts import Stage, verdict_for
+from specrunner.authoring.worker.attempts import Outcome, Stage, forward, verdict_for
 from specrunner.authoring.worker.parameters import Overload, Parameter, in_plain_words, op_overloads
 from specrunner.authoring.worker.promises import promises_of
+from specrunner.authoring.worker.saved_inputs import likely_inputs
 from specrunner.authoring.worker.search import Attempt, Search, named_by_error
 from specrunner.core.checks import Check
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
-from specrunner.core.values import Filled, Name, Value
+from specrunner.core.values import Filled, Name, Saved, Value
 from specrunner.core.wording import suggestion
 from specrunner.execute.worker.calls import Steps
 from specrunner.report.text import shorten
+from specrunner.runtime.errors import BuildError
 from specrunner.runtime.names import resolve
+from specrunner.runtime.saved_models import SavedModel, saved_model
 
 _MOST_GRADIENT_CHECKS = 4
 _ALL_ZERO = "it is all zeros at the inputs that were tried. If it is not at others, use `gradcheck` there"
@@ -47,6 +51,8 @@ def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
 
     `base` names the op, and its `timeout` is for one call. `answers` are values that the author gave.
     """
+    if isinstance(base.op, Saved):
+        return _draft_of_saved(steps, base, base.op, answers)
     assert isinstance(base.op, Name)
     dotted = base.op.dotted
     if ending := steps.begin("import", DEFAULT_TIMEOUT):
@@ -56,6 +62,47 @@ def draft(steps: Steps, base: Setup, answers: Mapping[str, Value]) -> Draft:
     search = Search(steps, base, op_overloads(_op_named(dotted)), answers)
     found, setup = _with_a_gradient(steps, base, dotted, search)
     return found if found.problem else dataclasses.replace(found, promises=promises_of(steps, setup))
+
+
+def _draft_of_saved(steps: Steps, base: Setup, saved: Saved, answers: Mapping[str, Value]) -> Draft:
+    name = Path(saved.path).name
+    if ending := steps.begin("load", DEFAULT_TIMEOUT):
+        raise UsageError(f"Loading `{name}` {ending}.")
+    try:
+        model = saved_model(saved, base.folder)
+    except BuildError as error:
+        advice = error.headline.replace("write `trusted: true` beside `file`", "add --trusted")
+        raise UsageError("\n".join((advice, *error.details))) from error
+    base = dataclasses.replace(base, dtype=model.dtype, timeout=6 * base.timeout)
+    found, setup = _with_likely_inputs(steps, base, name, model, answers)
+    if found.problem and not model.wanted:
+        tried = next(Search(steps, base, op_overloads(model.fresh()), answers).results())
+        found, setup = _draft_of(name, tried), tried.candidate.setup(base)
+    if found.problem:
+        return found
+    verdict = verdict_for(steps, setup, Check("runs"))
+    return dataclasses.replace(found, no_gradient="", verdict=verdict, promises=promises_of(steps, setup))
+
+
+def _with_likely_inputs(
+    steps: Steps, base: Setup, name: str, model: SavedModel, answers: Mapping[str, Value]
+) -> tuple[Draft, Setup]:
+    """The first that work, or else the likeliest and why they do not."""
+    drafts: dict[str, tuple[Draft, Setup]] = {}
+    for groups in likely_inputs(model):
+        inputs, options = ({key: answers.get(key, x) for key, x in group.items()} for group in groups)
+        setup = dataclasses.replace(base, inputs=inputs, options=options)
+        if (key := f"forward {inputs} {options}") in drafts:
+            continue
+        ending = steps.begin(key, base.timeout)
+        outcome = Outcome(Stage.OUTPUT, f"The op {ending}.") if ending else forward(setup)[0]
+        problem = "" if outcome.stage >= Stage.NO_VARIABLE else outcome.message
+        arguments = [Argument(each, "inputs", x, missing=bool(problem)) for each, x in inputs.items()]
+        arguments += (Argument(each, "options", x, missing=bool(problem)) for each, x in options.items())
+        drafts[key] = Draft(name, tuple(arguments), expected=outcome.expected, problem=problem), setup
+        if ending or not problem:
+            return drafts[key]
+    return next(iter(drafts.values()), (Draft(name, (), problem="Its inputs are not known."), base))
 
 
 def _with_a_gradient(steps: Steps, base: Setup, dotted: str, search: Search) -> tuple[Draft, Setup]:

@@ -27,7 +27,7 @@ from specrunner.core.findings import Raised
 from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import Requirements, Setup
 from specrunner.core.tolerances import epsilon
-from specrunner.core.values import DeviceName, DtypeName, Stored
+from specrunner.core.values import DeviceName, DtypeName, Saved, Stored, parts_of
 from specrunner.execute.worker.calls import Steps
 from specrunner.runtime.errors import BuildError, OpRaised, describe
 from specrunner.runtime.files import read_state, read_tensor
@@ -60,6 +60,8 @@ def case_code(steps: Steps, setup: Setup, case: Case, verdict: Verdict, full: bo
         about.append(f"It needs the package that adds the check `{case.check.name}`.")
     if folder := case.check.manifest.folder:
         about.append(f"It reads from {Path(setup.folder, folder)}.")
+    parts = parts_of([setup.op, dict(case.check.settings)])
+    about += (f"It loads {Path(setup.folder, each.path)}." for each in parts if isinstance(each, Saved))
     return CaseCode(case.info.id, tuple(about), _call_of_specrunner(setup, case), calls_specrunner=True)
 
 
@@ -142,6 +144,7 @@ class _DataWriter:
             fields = {name: self.source(part) for name, part in changed_fields(value).items()}
             if isinstance(value, Stored):
                 fields |= {"path": f"data_file({self._content(value)!r})", "key": "None"}
+                fields.pop("reading", None)
             parts = [f"{name}={source}" for name, source in fields.items()]
             return _bracketed(f"{self._imported(type(value))}(", parts, ")")
         if isinstance(value, DeviceName | DtypeName):

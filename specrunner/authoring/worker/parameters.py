@@ -79,6 +79,8 @@ class Overload:
 
 def op_overloads(op: Any) -> list[Overload]:
     """The ways to build and call `op`, likeliest first."""
+    if isinstance(op, torch.jit.ScriptModule):
+        return [Overload("", "", tuple(_from_schema(op.forward.schema)[1:]))]  # type: ignore[attr-defined]
     is_class = inspect.isclass(op)
     name = getattr(op, "__name__", type(op).__name__)
     docstring = inspect.getdoc(op) or ""

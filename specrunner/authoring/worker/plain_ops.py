@@ -23,7 +23,7 @@ from torch import Tensor, nn
 
 from specrunner.authoring.worker import script_library
 from specrunner.core.setups import Setup
-from specrunner.core.values import Call, Chain, Dict, Filled, Formula, Name, Op, Value, item_name
+from specrunner.core.values import Call, Chain, Dict, Filled, Formula, Name, Op, Saved, Value, item_name
 from specrunner.runtime.inputs import Arguments, Values
 from specrunner.runtime.names import PREDEFINED, resolve
 from specrunner.runtime.ops import function_signature
@@ -289,7 +289,7 @@ def op_source(op: Op, values: Values, imports: Imports, name: str) -> str:
     if isinstance(op, Chain):
         links = [op_source(link, values, imports, f"{name}[{i}]") for i, link in enumerate(op.links)]
         return f"nn.Sequential({', '.join(links)})"
-    if isinstance(op, Formula):
+    if isinstance(op, Formula | Saved):
         raise NoPlainForm
     if isinstance(op, Call):
         return f"{imports.name(op.dotted)}({', '.join(argument_sources(op, values, imports, name))})"

@@ -22,7 +22,7 @@ from specrunner.core.checks import Check
 from specrunner.core.findings import Raised
 from specrunner.core.results import Status
 from specrunner.core.setups import Setup
-from specrunner.core.values import Filled, Formula, Traits, Value
+from specrunner.core.values import Filled, Formula, Saved, Traits, Value
 from specrunner.execute.worker.calls import Steps
 from specrunner.runtime.errors import BuildError, OpRaised
 from specrunner.runtime.nested import tensors_in
@@ -100,7 +100,8 @@ class _Model:
 
     def __init__(self, module: nn.Module, setup: Setup) -> None:
         self.module = module
-        self.parameters = list(inspect.signature(module.forward).parameters)
+        is_script = isinstance(module, torch.jit.ScriptModule)
+        self.parameters = [] if is_script else list(inspect.signature(module.forward).parameters)
         flags = (getattr(each, "batch_first", None) for each in module.modules())
         inner = next((each for each in flags if isinstance(each, bool)), None)
         # A module of the user's may well transpose for a layer inside it.
@@ -125,7 +126,8 @@ class _Model:
             stated_by = "it takes a batch of sequences" * (self.has_sequences and self._states_batch_axis())
             axis = {"axis": self.batch_axis} if self.batch_axis else {}
             yield _Suggestion("independent_samples", [_Way(axis)], stated_by)
-        if self.module.state_dict() or any(True for _ in self.module.buffers()):
+        has_state = self.module.state_dict() or any(True for _ in self.module.buffers())
+        if has_state and not isinstance(self.setup.op, Saved):
             yield _Suggestion("reloads", [_Way({})], "it has weights or buffers")
 
     def _named(self, pattern: re.Pattern[str]) -> str:

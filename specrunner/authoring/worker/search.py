@@ -36,7 +36,7 @@ from specrunner.authoring.worker.guesses import (
 )
 from specrunner.authoring.worker.parameters import Overload, quoted_words
 from specrunner.core.setups import Setup
-from specrunner.core.values import Value
+from specrunner.core.values import Name, Value
 from specrunner.execute.worker.calls import Steps
 from specrunner.spec.spelling import spelled
 
@@ -63,7 +63,11 @@ class Search:
     ) -> None:
         self._steps = steps
         self._base = base
-        self._is_torchs = base.op.dotted.partition(".")[0] in ("torch", "F", "nn")  # type: ignore[union-attr]
+        self._is_torchs = isinstance(base.op, Name) and base.op.dotted.partition(".")[0] in (
+            "torch",
+            "F",
+            "nn",
+        )
         self._guesses: dict[int, list[list[Any]]] = {}
         self._starts = {id(overload): self._start(overload, answers) for overload in overloads}
         self._outcomes: dict[str, Outcome] = {}
@@ -98,7 +102,7 @@ class Search:
             guesses.append([] if is_answered else own)
             first.append(answers[parameter.name] if is_answered else starting_guess(parameter, own))
         self._guesses[id(overload)] = guesses
-        return Candidate(overload, tuple(first), main)
+        return Candidate(overload, tuple(first), main, self._base.dtype)
 
     def _explore(self) -> Iterator[Attempt]:
         order = itertools.count()
