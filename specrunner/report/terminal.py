@@ -282,7 +282,8 @@ def _changes(run: Run) -> dict[str, Iterator[str]]:
 
 
 def _ids(results: list[Result]) -> Iterator[str]:
-    return (one_line(result.case.id) for result in results)
+    for first, *others in group_by(results, check_of).values():
+        yield one_line(first.case.id) + (f" and {len(others):,} more" if others else "")
 
 
 def _flaky(results: list[Result]) -> Iterator[str]:
