@@ -17,6 +17,7 @@ from specrunner.gradients.aligned import AlignedProbes
 from specrunner.gradients.budget import Budget, OutOfTime
 from specrunner.gradients.coordinates import Vector, one_hot
 from specrunner.gradients.diagnosis import diagnose
+from specrunner.gradients.error_maps import draw_error_maps
 from specrunner.gradients.finite_differences import FiniteDifferences
 from specrunner.gradients.forward_mode import check_forward_mode, refusal_of_forward_mode
 from specrunner.gradients.full_jacobian import check_full_jacobian, is_affordable, is_small, is_tiny
@@ -227,10 +228,15 @@ class _GradientCheck:
                 )
             case NoVerdict(headline, details):
                 result = GradientResult("undecided", headline, details)
+        # The calls for the pictures are no part of the check.
+        calls = replace(self.budget.calls)
+        if isinstance(outcome, WrongEntry) and self.settings.error_maps:
+            maps = draw_error_maps(outcome, self.tolerance, self.settings.deadlines.verdict)
+            result = replace(result, error_maps=maps)
         return replace(
             result,
             notes=tuple(self.notes),
-            calls=self.budget.calls,
+            calls=calls,
             unreached=self.unreached,
             strided=self.strided,
         )

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from specrunner.gradients.budget import OutOfTime
-from specrunner.gradients.coordinates import Block, Indices, Vector, one_hot, owner, peak, restricted, typical
+from specrunner.gradients.coordinates import Block, Indices, Vector, owner, peak, restricted, typical
 from specrunner.gradients.finite_differences import FiniteDifferences
 from specrunner.gradients.interface import EntryTolerance, ErrorMap, GradientResult, Pattern
 from specrunner.gradients.outcomes import (
@@ -21,6 +21,7 @@ from specrunner.gradients.outcomes import (
     relation,
     spell_factor,
 )
+from specrunner.gradients.probed_gradient import ProbedGradient
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,8 @@ class Diagnosis:
         self.variable = owner(point.function.variables, entry.column)
         self.output = owner(point.function.outputs, entry.row)
         self.huge = point.n + point.m > 500_000
-        self.step = 3e-3 if self.differences.is_noisy else 1e-6
-        self.u = restricted(point.draw_u(), self.output.span)
-        self.gradient = point.vjp(self.u)
+        self.probed = probed = ProbedGradient(self.differences, self.output, point.draw_u())
+        self.step, self.u, self.gradient = probed.step, probed.u, probed.gradient
         self.unreached = self.variable in point.unreached
 
     def result(self) -> GradientResult:
@@ -141,30 +141,12 @@ class Diagnosis:
         live = np.flatnonzero(self.gradient[variable.span])
         live = generator.choice(live, min(count // 3, live.size), replace=False)
         columns = np.union1d(np.union1d(uniform, live) + variable.start, [self.entry.column])
-        truth, error = np.array([self._measure(column) for column in columns.tolist()]).T
+        truth, error = np.array([self.probed.measure(column) for column in columns.tolist()]).T
         allowed = self.tolerance.allowed(truth, max(peak(np.nan_to_num(truth)), abs(self.entry.numeric)))
         off = np.abs(self.gradient[columns] - truth)
         wrong = np.union1d(columns[off > allowed + error], [self.entry.column])
         clear = error <= np.maximum(allowed, 0.01 * peak(np.nan_to_num(off)))
         return Sample(variable, self.gradient, columns[clear], truth[clear]), wrong, uniform + variable.start
-
-    def _measure(self, column: int) -> tuple[float, float]:
-        size = abs(self.point.x[column])
-        unit = (
-            float(self.differences.units[column])
-            if self.differences.is_noisy or not 0 < size < 1e-2
-            else 100 * size
-        )
-        return self._project(one_hot(self.point.n, column), self.step * unit)
-
-    def _project(self, direction: Vector, step: float) -> tuple[float, float]:
-        """Returns uᵀJv from one step, and how far a kink or rounding may have put it off."""
-        right, left = self.differences.sides(direction, step)
-        noise = np.linalg.norm(self.differences.noise.amplitude * self.u * (right != 0)) / step
-        gap = np.abs(self.u) @ np.abs(right - left) if direction.size < 64 else 0.0
-        return float(self.u @ (right + left) / 2), float(
-            max(gap, abs(self.u @ (right - left))) / 2 + 3 * noise
-        )
 
     def _recognise(self, sample: Sample, wrong: Indices) -> tuple[Pattern, float | None, str] | None:
         if self.unreached:
@@ -217,7 +199,7 @@ class Diagnosis:
     def _is_alone(self) -> bool:
         v = restricted(self.point.draw_v() * self.differences.units, self.variable.span)
         v[self.entry.column] = 0.0
-        slope, _ = self._project(v, self.step)
+        slope, _ = self.probed.project(v, self.step)
         return bool(abs(self.gradient @ v - slope) < abs(self.entry.analytic - self.entry.numeric) / 10)
 
     def _others(self) -> tuple[list[str], list[str]]:
@@ -231,7 +213,9 @@ class Diagnosis:
             claimed = self.gradient[block.span] @ v[block.span]
             allowed = 4 * self.tolerance.rtol * np.linalg.norm(self.gradient[block.span] * v[block.span])
             allowed += self.tolerance.absolute(typical(self.gradient))
-            trials = [self._project(restricted(v, block.span), self.step / shrink) for shrink in (1, 10)]
+            trials = [
+                self.probed.project(restricted(v, block.span), self.step / shrink) for shrink in (1, 10)
+            ]
             if all(abs(claimed - slope) > allowed + 4 * error for slope, error in trials):
                 wrong.append(block.name)
             elif any(abs(claimed - slope) <= allowed / 100 for slope, _ in trials):

@@ -131,7 +131,7 @@ def gradcheck(
     Either value of `fast_mode` gets the same check, as sensitive as the one and as cheap as the other.
     """
     call = PythonCall(func, inputs)
-    settings = Settings(rtol, atol, eps, check_forward_ad, nondet_tol, linear, seed=seed)
+    settings = Settings(rtol, atol, eps, check_forward_ad, nondet_tol, linear, seed=seed, error_maps=False)
     result = check_gradients(call.function, call.operands, settings) if check_backward_ad else None
     further = {
         "check_grad_dtypes": check_grad_dtypes,
@@ -186,7 +186,7 @@ def gradgradcheck(
     incoming = (grad_outputs,) if isinstance(grad_outputs, Tensor) else grad_outputs
     if incoming is not None and not all(isinstance(gradient, Tensor) for gradient in incoming):
         raise ValueError("grad_outputs must hold a tensor for each differentiable output.")
-    settings = Settings(rtol, atol, eps, check_fwd_over_rev, nondet_tol, linear, seed=seed)
+    settings = Settings(rtol, atol, eps, check_fwd_over_rev, nondet_tol, linear, seed=seed, error_maps=False)
     result = (
         check_second_gradients(call.function, call.operands, settings, incoming)
         if check_rev_over_rev

@@ -53,6 +53,8 @@ class Settings:
     method: Literal["auto", "torch", "torch_fast"] = "auto"
     seed: int = 0
     deadlines: Deadlines = Deadlines()
+    error_maps: bool = True
+    """After a wrong entry, also map each wrong gradient for the report."""
 
 
 def rounding_of(dtype: torch.dtype) -> float:
@@ -126,7 +128,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class ErrorMap:
-    """Where the errors lie in one block of the Jacobian, from 0 (none) to 1 (the largest)."""
+    """A random projection of the errors in one block of the Jacobian, from 0 to 1, for JSON results."""
 
     variable: str
     output: str
@@ -161,6 +163,8 @@ class GradientResult:
     factor: float | None = None
     worst: tuple[Entry, ...] = ()
     error_map: ErrorMap | None = None
+    error_maps: tuple[Mapping[str, Any], ...] = ()
+    """What the HTML report draws, as strict JSON."""
     unreached: tuple[str, ...] = ()
     """The variables that get no gradient at all. After a pass, they move no output either."""
     strided: Strided | None = None
@@ -177,6 +181,7 @@ class GradientResult:
             "factor": _strict(self.factor),
             "worst": [_strict(asdict(entry)) for entry in self.worst],
             "error_map": _strict(asdict(self.error_map)) if self.error_map else None,
+            "error_maps": list(self.error_maps),
         }
 
 

@@ -93,7 +93,7 @@ class Checker:
             lambda tensors: outputs(op(*tensors[: len(inputs)])), Slots(modules, operands)
         )
         method = check_second_gradients if second else check_gradients
-        return method(function, operands, Settings(seed=self.seed, **settings))
+        return method(function, operands, Settings(seed=self.seed, **{"error_maps": False} | settings))
 
     def passes(self, op: Op, *inputs: Tensor, says: str = "", **settings: Any) -> GradientResult:
         return self._ends("passed", says, op, *inputs, **settings)

@@ -56,7 +56,7 @@ const axesInWords = ({ row_label, column_label, cells }) =>
   [cells.length > 1 && row_label && `↓ ${row_label}`, column_label && `→ ${column_label}`].filter(Boolean).join("   ");
 
 function errorMap(map) {
-  const { chart, box, rows, columns } = mapFrame(map);
+  const { chart, box, rows, columns } = mapFrame(map.shape.length > 1 ? map : { ...map, row_starts: [] });
   const readout = html("p", { class: "readout", "aria-live": "polite" });
   const cursor = svg("rect", { class: "cursor" });
   const worst = box(...map.worst);
