@@ -27,6 +27,7 @@ MOST_ENTRIES = 2**22
 _USUAL_ENTRIES = 2**15
 _Item = TypeVar("_Item")
 _CANDIDATES = 6
+_SMALL = 40
 _MOST_LONG_COMBINATIONS = 6
 _CHANCE = {"values": 0.7, "layouts": 0.4, "reuse": 0.25, "steps": 0.5}
 
@@ -150,10 +151,11 @@ class Variations:
     def _random_combination(self) -> Variation:
         choose, parts = self._random.choice, []
         longest = LONG if self._long_combinations >= _MOST_LONG_COMBINATIONS else float("inf")
-        for dimension, sizes in self._sizes.items():
+        for dimension, sizes in self._random.sample(list(self._sizes.items()), len(self._sizes)):
             if (short := [each for each in sizes if each < longest]) and self._random.random() < 0.6:
                 parts.append(size := Resize(dimension, choose(short)))
-                longest = LONG if size.size > LONG else longest
+                # One large axis is enough, and two cost much more.
+                longest = _SMALL if size.size > _SMALL else min(longest, LONG)
         others = [
             choose(self._counted[family])
             for family, chance in _CHANCE.items()
