@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from specrunner.core.results import INTERNAL_ERROR, KNOWN_FAILURE
@@ -76,8 +77,11 @@ def acceptance(tmp_path_factory, device):
 
 
 def can_run_here(result, device):
-    """Not if the machine lacks a package, a variable or GPUs that the case needs."""
+    """Not if the machine lacks a package, a variable, GPUs or the torch that the case needs."""
     verdict = result.verdict
+    if "two forwards" in result.case.test and torch.__version__ < "2.13":
+        # There, DDP itself overwrites the buffers of a batch norm that the first forward has saved.
+        return "modified by an inplace operation" not in verdict.headline
     if verdict.status == "skipped":
         lacking = "GPUs|each rank" if device == "cuda" else "GPU|cuda"
         return not re.match(rf"Needs .*({lacking}|torch|the package|the environment)", verdict.headline)
