@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from specrunner.cli import authoring, inspection, merge, run
+from specrunner.cli import authoring, inspection, merge, record, run
 from specrunner.cli.help import Command, Group
 from specrunner.core.diagnostics import EXHAUSTED, UsageError
 from specrunner.core.results import ExitCode
@@ -33,6 +33,7 @@ app.command("validate", cls=Command)(inspection.validate)
 app.command("list", cls=Command)(inspection.list_cases)
 app.command("init", cls=Command)(authoring.init)
 app.command("new", cls=Command)(authoring.new)
+app.command("record", cls=Command)(record.record)
 app.command("explain", cls=Command)(authoring.explain)
 app.command("export", cls=Command)(authoring.export)
 app.command("schema", cls=Command)(inspection.schema)

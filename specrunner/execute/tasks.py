@@ -85,12 +85,12 @@ def needs_device_alone(cases: Iterable[Case]) -> bool:
 
 
 def device_used(setup: Setup, case: Case) -> str:
-    """The case's device or, for one on the CPU, a GPU that its check, a tensor or `requires` asks for."""
+    """The case's device or, for one on the CPU, a GPU that its check, a tensor or another key asks for."""
     if setup.device != "cpu":
         return setup.device
     values = (*setup.inputs.values(), *setup.options.values(), *setup.given.values())
     traits = filter(None, (getattr(value, "traits", None) for value in values))
-    named = (case.check.settings.get("device"), *(each.device for each in traits))
+    named = (case.check.settings.get("device"), *setup.device_map.values(), *(each.device for each in traits))
     return next(
         (name for name in named if name not in (None, "cpu")), "cuda" if setup.requires.gpus else "cpu"
     )
