@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from specrunner.core.findings import Finding
 from specrunner.core.results import Verdict, passed, skipped, verdict_of
 from specrunner.core.wording import listed
+from specrunner.runtime.device_maps import mapped_devices, owner
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.trial import Trial
 from specrunner.training.evaluation import BaseEvaluator
@@ -56,7 +57,11 @@ class Recorder(RankRecorder):
         if not isinstance(rank.shared.subject.model, nn.Module):
             raise BuildError("`placement` has nothing to check, since the op is not a module.")
         replicas = zip(rank.context.devices, rank.shared.mode.replicas(), strict=False)
-        return [(socket.gethostname(), str(device), strays(replica, device)) for device, replica in replicas]
+        host, device_map = socket.gethostname(), self.trial.setup.device_map
+        return [
+            (host, str(device), strays(replica, device, mapped_devices(device_map, device)))
+            for device, replica in replicas
+        ]
 
 
 class Evaluator(BaseEvaluator):
@@ -73,9 +78,14 @@ class Evaluator(BaseEvaluator):
         return passed()
 
 
-def strays(replica: nn.Module, device: torch.device) -> Strays:
-    """The parameters, buffers and plain attributes that are not on `device`, with their devices."""
+def strays(replica: nn.Module, home: torch.device, parts: Mapping[str, torch.device]) -> Strays:
+    """The parameters, buffers and plain attributes that are not on their part's device, or else `home`."""
     values = itertools.chain(replica.named_parameters(), replica.named_buffers(), plain_attributes(replica))
+    # DDP, as a `wrap` may return it, keeps the op under this name.
+    prefix = "module." if isinstance(replica, nn.parallel.DistributedDataParallel) else ""
     return {
-        name: str(each.device) for name, each in values if isinstance(each, Tensor) and each.device != device
+        name: str(each.device)
+        for name, each in values
+        if isinstance(each, Tensor)
+        and each.device != parts.get(owner(name.removeprefix(prefix), parts) or "", home)
     }

@@ -64,6 +64,21 @@ class RankContext:
     def take_from_rank_zero(self, tensors: Iterable[Tensor]) -> None:
         """Overwrites the tensors with those of rank 0."""
 
+    def average_gradients(self, parameters: Iterable[Tensor]) -> None:
+        """From now on, averages their gradients over the ranks after each backward."""
+
+        @torch.no_grad()
+        def average(parameter: Any) -> None:
+            if parameter.grad.is_sparse:
+                parameter.grad = self.total(parameter.grad) / self.world_size
+                return
+            own = parameter.grad.to_local() if hasattr(parameter.grad, "to_local") else parameter.grad
+            own.copy_(self.total(own) / self.world_size)
+
+        for parameter in parameters:
+            if parameter.requires_grad and self.world_size > 1:
+                parameter.register_post_accumulate_grad_hook(average)
+
 
 @dataclass(frozen=True)
 class ProcessGroupContext(RankContext):
@@ -102,7 +117,8 @@ class ProcessGroupContext(RankContext):
         return values
 
     def total(self, tensor: Tensor) -> Tensor:
-        total = tensor.detach().clone(memory_format=torch.contiguous_format)
+        order = None if tensor.is_sparse else torch.contiguous_format
+        total = tensor.detach().clone(memory_format=order)
         dist.all_reduce(total, group=self.group)
         return total
 

@@ -57,8 +57,14 @@ def test_the_first_cause_is_blamed(ranks, headline):
 def test_placement_finds_a_plain_tensor_on_another_device():
     layer = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
     layer[0].masks = [torch.ones(2)]
-    found = placement.strays(layer.to("meta"), torch.device("meta"))
+    found = placement.strays(layer.to("meta"), torch.device("meta"), {})
     assert found == {"0.masks[0]": "cpu"}
+    mixed = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False, device="meta"))
+    assert placement.strays(mixed, torch.device("meta"), {"0": torch.device("cpu")}) == {}
+    assert placement.strays(mixed, torch.device("cpu"), {"0": torch.device("meta")}) == {
+        "0.weight": "cpu",
+        "1.weight": "meta",
+    }
 
     evaluator = placement.Evaluator(SimpleNamespace(device=torch.device("cuda:0")))
     wrong = evaluator.verdict([[("a", "cuda:0", {})], [("a", "cuda:1", found)]])

@@ -157,7 +157,7 @@ def _backend(setup: Setup, group: Group) -> str:
     assert setup.parallel is not None
     nccl_fits = setup.device_kind == "cuda" and group.own_gpus
     if setup.parallel.backend == "auto":
-        return "nccl" if nccl_fits else "gloo"
+        return "nccl" if nccl_fits and "cpu" not in setup.device_map.values() else "gloo"
     if setup.parallel.backend == "nccl" and not nccl_fits:
         raise Unmet("Needs a CUDA GPU for each rank, since the test has `backend: nccl`.")
     return setup.parallel.backend

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from specrunner.core.modes import Parallel
 from specrunner.core.setups import Setup
+from specrunner.runtime.device_maps import mapped_devices, place_parts
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.inputs import Arguments
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.ops import make
 from specrunner.runtime.subject import Subject
-from specrunner.runtime.tensors import dtype_named, place
+from specrunner.runtime.tensors import dtype_named
 from specrunner.training.context import RankContext
 from specrunner.training.records import Named
 
@@ -137,7 +138,8 @@ def build_replica(setup: Setup, context: RankContext, draw: int, op_seed: int | 
         if not isinstance(subject.model, nn.Module):
             raise BuildError("`transform` has no effect, since the op is not a module. Remove it.")
         changed = make("transform", setup.parallel.transform, subject.model, subject.values, nn.Module)
-        subject.model = place(changed, context.device, dtype_named(setup.dtype))
+        dtype, parts = dtype_named(setup.dtype), mapped_devices(setup.device_map, context.device)
+        subject.model = place_parts(changed, context.device, dtype, parts)
         if setup.eval:
             changed.eval()
     return subject

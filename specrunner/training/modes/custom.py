@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,7 +49,7 @@ class Custom(Sharded):
         with op_code("gathering of shards"):
             self.shards = Shards(own, before, self.context, self.whole)
         self.is_cut_by_hand = bool(self.shards.names)
-        self.average_gradients(self.replica.arguments.parameters())
+        self.context.along_data.average_gradients(self.replica.arguments.parameters())
         if context.world_size > 2 and any(isinstance(x, DistributedDataParallel) for x in wrapped.modules()):
             self.settling_steps = 2
 
@@ -69,19 +69,6 @@ class Custom(Sharded):
                 f"The `wrap` `{factory.dotted}` returns {found}. It must return the module to train."
             )
         return wrapped
-
-    def average_gradients(self, parameters: Iterable[Tensor]) -> None:
-        """Averages their gradients over the ranks that share out the batch, after each backward."""
-        peers = self.context.along_data
-
-        @torch.no_grad()
-        def average(parameter: Any) -> None:
-            own = parameter.grad.to_local() if isinstance(parameter.grad, DTensor) else parameter.grad
-            own.copy_(peers.total(own) / peers.world_size)
-
-        for parameter in parameters:
-            if parameter.requires_grad and peers.world_size > 1:
-                parameter.register_post_accumulate_grad_hook(average)
 
     def gathered(self, tensors: Named) -> Named:
         whole = super().gathered({name: each for name, each in tensors.items() if name not in self._added})

@@ -10,6 +10,7 @@ from typing import Any
 from torch.nn.parallel import DistributedDataParallel
 
 from specrunner.core.wording import listed
+from specrunner.runtime.device_maps import owner
 from specrunner.runtime.errors import Explained, OpRaised, op_code, spec_code
 from specrunner.runtime.names import resolve
 from specrunner.runtime.subject import Subject
@@ -32,6 +33,8 @@ class Ddp(Mode):
         # DDP rearranges its buckets after one step, or two with a static graph. Two terms have one sum.
         self.settling_steps = 2 if context.world_size > 2 else 0
         self._ignored = set(getattr(subject.model, DDP_IGNORED, ()))
+        if subject.setup.device_map:
+            self._exchange_mapped_parts()
         setattr(self.replica, DDP_IGNORED, [f"model.{name}" for name in self._ignored])
         with _advice_on_sync_batchnorm(), op_code("DDP wrapper"), warnings.catch_warnings():
             # Its successor, `forward_sync_buffers`, is not in torch 2.11 and still syncs once when it is off.
@@ -47,6 +50,19 @@ class Ddp(Mode):
             hook = resolve(settings.comm_hook.dotted)
             with spec_code(f"Registering the `comm_hook` `{settings.comm_hook.dotted}`"):
                 self.wrapper.register_comm_hook(None, hook)
+
+    def _exchange_mapped_parts(self) -> None:
+        """DDP refuses parameters on two kinds of device, so it is told to leave these to us."""
+        subject = self.subject
+        mapped = {
+            name: each
+            for name, each in (subject.parameters() | subject.buffers()).items()
+            if owner(name, subject.setup.device_map) and name not in self._ignored
+        }
+        self._ignored |= mapped.keys()
+        with op_code("first broadcast"):
+            self.context.take_from_rank_zero(mapped.values())
+        self.context.average_gradients(mapped.values())
 
     def wraps_whole_loss(self, calls_model: bool) -> bool:
         # DDP exchanges no gradient unless its forward ran.

@@ -42,7 +42,7 @@ class TensorParallel(Custom):
                 style = _style(name, layer, word, mesh.size(), is_head=name == head)
             with op_code(f"sharding of `{name}`"):
                 parallelize_module(layer, mesh, style, src_data_rank=None)
-        self.average_gradients(module.parameters())
+        self.context.along_data.average_gradients(module.parameters())
         return module
 
 

@@ -43,6 +43,15 @@ tests:
       - expect: {shape: [2, 2]}
       - expect: {of: "model(x)[0]", equals: [0.9, 1.9]}
 
+  - name: "passed: a table that device_map keeps apart, with sparse gradients"
+    op: [{nn.Embedding: {args: [11, 4], sparse: true}}, {nn.Linear: [4, 2]}]
+    device_map: {"0": cpu}
+    inputs: {tokens: {shape: [7, 2], fill: integers, high: 11}}
+    matrix: {mode: [ddp, bmuf]}
+    parallel: {mode: $mode, world_size: 3}
+    train: {accumulate: 2, clip_grad_norm: 0.1}
+    checks: [same_as_single, ranks_agree, checkpoint]
+
   # The gradient is 1 on rank 0 and 3 on rank 1, so a block of two steps moves the mean by -0.4.
   - name: "passed: bmuf worked by hand"
     op: {nn.Linear: {args: [1, 1], bias: false}}
