@@ -80,7 +80,8 @@ def _is_one_sided(
     is_no_jump = bend <= 100 * max(1.0, peak(analytic))
     # A kink at 0 must not be mistaken for one at a tiny input.
     is_clear = (point.x == 0) | (np.abs(point.x) > 300 * steps)
-    return is_exact & is_no_jump & is_clear
+    is_one_sided: Mask = is_exact & is_no_jump & is_clear
+    return is_one_sided
 
 
 def _nothing_is_clear_of(jumps: Mask) -> bool:

@@ -50,7 +50,7 @@ class UnownedSnapshots:
         if self.partly_selected:
             yield (
                 f"No snapshot of {listed(self.partly_selected)} was pruned: "
-                "that needs a run of every case of the spec."
+                "that needs a run of every case of a spec with no mistakes."
             )
 
     def _with_files(self, heading: str, files: list[Path]) -> str:
@@ -61,6 +61,8 @@ def find_unowned(plan: Plan, whole: Plan) -> UnownedSnapshots:
     """Judges the files beside the specs of `plan`. `whole` has every case of those specs."""
     selected, existing = (Counter(case.info.path for case in each.cases()) for each in (plan, whole))
     invalid = {file.path for file in (*plan.invalid, *whole.invalid)}
+    # A table that cannot be read leaves one case in the place of all its rows.
+    invalid |= {case.info.path for case in whole.cases() if case.problem}
     partial = {
         normal(path): path
         for path in plan.sources

@@ -30,7 +30,7 @@ _MOST_CONDITIONS = 3
 _MOST_LISTED_VALUES = 4
 _BLOCK_SIZES = (2, 3, 4, 8, 16, 32, 64, 128)
 _MOST_BANDS = 12
-_FEWEST_ROWS_OF_A_TABLE = 5
+_FEWEST_ROWS_OF_A_TABLE = 3
 _HANDFUL = 5
 _UNSET = "(unset)"
 
@@ -124,10 +124,12 @@ def _sweep(results: list[Result]) -> Sweep | None:
 
 
 def _is_table(cases: list[CaseInfo]) -> bool:
-    """Whether the rows fill at most half of the grid of their values, which a plain `matrix` fills whole."""
+    """Whether the rows have ids of their own, or fill at most half of the grid of their values."""
     rows = {tuple((name, _spelled(value)) for name, value in case.row.items()) for case in cases}
     values = Counter(name for name, _ in {pair for row in rows for pair in row})
-    return len(rows) >= _FEWEST_ROWS_OF_A_TABLE and math.prod(values.values()) >= 2 * len(rows)
+    first = cases[0]
+    has_ids = any(f"{name}=" not in first.variant for name in first.row.keys() - {"device", "dtype"})
+    return len(rows) >= _FEWEST_ROWS_OF_A_TABLE and (has_ids or math.prod(values.values()) >= 2 * len(rows))
 
 
 def _bad_row(result: Result) -> BadRow:

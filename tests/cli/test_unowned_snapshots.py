@@ -51,8 +51,9 @@ def test_only_a_spec_that_is_selected_whole_is_judged(folder):
     assert unowned("specs/a.yaml") == unowned(keywords=["a.yaml"]) == ["kept", "renamed"]
     assert unowned("specs/b.yaml") == unowned("specs/a.yaml::kept") == []
     assert unowned(exclude=["rests"]) == unowned(shard=(1, 1)) == []
-    write(folder, {"specs/a.yaml": "tests: ["})
-    assert unowned() == []
+    for broken in ("tests: [", spec("kept, cases: lost.csv")):
+        write(folder, {"specs/a.yaml": broken})
+        assert unowned() == []
 
 
 def test_an_update_lists_them_and_only_pruning_removes_them(folder):

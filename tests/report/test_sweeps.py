@@ -134,3 +134,12 @@ def test_a_table_that_is_wrong_throughout_is_listed_too():
 def test_a_mixed_cell_says_what_it_counts():
     [sweep] = find_sweeps(matrix(lambda a, b, c: a and b and c, a=[0, 1], b=[0, 1], c=range(6)))
     assert "5 of 6 fail" in {cell.label for row in sweep.grid.rows.values() for cell in row}
+
+
+def test_rows_with_ids_are_a_table_even_if_only_one_column_is_used():
+    rows = [
+        replace(r, case=replace(r.case, variant=f"P{n}"))
+        for n, r in enumerate(matrix(lambda age: age == 3, age=range(9)))
+    ]
+    [sweep] = find_sweeps(rows)
+    assert (sweep.summary, sweep.bad_rows[0].result.case.variant) == ("1 of 9 cases went wrong.", "P3")
