@@ -96,6 +96,11 @@ def test_what_is_said_is_true_of_every_row_and_the_grid_counts_them_all():
             if rng.random() < 0.8
         ]
         for sweep in find_sweeps(rows):
+            if sweep.grid is None:
+                assert [each.result for each in sweep.bad_rows] == [
+                    r for r in rows if r.verdict.status.is_bad
+                ]
+                continue
             cells = [cell for row in sweep.grid.rows.values() for cell in row]
             assert sum(cell.bad + cell.good for cell in cells) == len(rows)
             assert len(cells) <= 144
