@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import dis
 import math
 import resource
@@ -20,7 +21,7 @@ from torch import Tensor
 
 from specrunner.core.findings import NotFinite
 from specrunner.core.hunts import REFUSED
-from specrunner.core.mismatches import Mismatches, ValuesDiffer
+from specrunner.core.mismatches import Inaccurate, Mismatches, ValuesDiffer
 from specrunner.core.results import Status, Verdict, passed
 from specrunner.core.tolerances import UNWRITTEN, least_precise
 from specrunner.hunt.attempts import not_counted
@@ -121,12 +122,20 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
             return not_counted("The expected results are not finite.")
         if len(differing) == len(verdict.finding.found) and all(map(_outgrew_tolerance, differing)):
             return not_counted("The written tolerance is too tight for values of this size.")
+        if isinstance(verdict.finding.cause, Inaccurate) and not _fails_on_other_draws(trial):
+            return not_counted("Its error is too large on one draw only.")
         return _unless_repeatable(trial)
     if _has_empty_input(trial):
         return not_counted("An input is empty.")
     if isinstance(verdict.finding, NotFinite):
         return not_counted("The true result is too large for the dtype.") if _overflows(trial) else None
     return None if trial.check.manifest.has_reference else _unless_finite(trial)
+
+
+def _fails_on_other_draws(trial: Trial) -> bool:
+    """The test of accuracy is statistical, and among many variations one may fail it by chance."""
+    others = (dataclasses.replace(trial, draw=trial.draw + step, subjects=[]) for step in (1, 2))
+    return all(run_check(each).status is Status.FAILED for each in others)
 
 
 def _outgrew_tolerance(mismatch: ValuesDiffer) -> bool:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from specrunner.core.hunts import Hunt, Variant
@@ -28,7 +28,7 @@ _USUAL_ENTRIES = 2**15
 _Item = TypeVar("_Item")
 _CANDIDATES = 6
 _SMALL = 40
-_MOST_LONG_COMBINATIONS = 6
+_MOST_LONG_COMBINATIONS = 3
 _CHANCE = {"values": 0.7, "layouts": 0.4, "reuse": 0.25, "steps": 0.5}
 
 
@@ -54,7 +54,7 @@ class Variations:
         self._counted: dict[str, list[Variation]] = defaultdict(list)
         self._sizes: dict[Dimension, list[int]] = defaultdict(list)
         self._misses: Counter[Dimension] = Counter()
-        self._pairs: set[tuple[Change, Change]] = set()
+        self._pairs: set[tuple[Hashable, Hashable]] = set()
         self._single: Variation | None = None
         self._long_combinations = 0
 
@@ -107,9 +107,14 @@ class Variations:
             self._single = None
             if number % 2 == 0 and number > len(turns):
                 yield self._combination()
+        # Kernels often have another path for long rows, which random combinations would seldom reach.
+        for dimension, sizes in list(self._sizes.items()):
+            if max(sizes) > LONG:
+                for other in (*self._counted["values"][:2], *self._counted["layouts"][:1]):
+                    yield joined([Resize(dimension, max(sizes))], other)
         # A case with few changes has few combinations, and repeats are left out.
         idle = 0
-        while idle < 200:
+        while idle < 400:
             known = len(self._pairs)
             yield self._combination()
             idle += len(self._pairs) == known
@@ -225,5 +230,14 @@ def _in_turn(streams: list[Iterator[_Item]]) -> Iterator[_Item]:
                 yield item
 
 
-def _pairs_in(variation: Variation) -> set[tuple[Change, Change]]:
-    return set(itertools.combinations(variation, 2))
+def _pairs_in(variation: Variation) -> set[tuple[Hashable, Hashable]]:
+    """Sizes count by their kind, so that a few variations can bring each kind together with all other
+    changes.
+    """
+
+    def kind(change: Change) -> Hashable:
+        if not isinstance(change, Resize):
+            return change
+        return change.dimension, min(change.size, 2), change.size % 2, change.size > _SMALL
+
+    return set(itertools.combinations(map(kind, variation), 2))

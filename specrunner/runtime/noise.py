@@ -141,6 +141,11 @@ def breaking_ties(size: float) -> Perturbation:
     return perturb
 
 
+def keeping_ties(size: float) -> Perturbation:
+    """Scales random tensors by next to nothing, so that equal entries stay equal."""
+    return lambda tensor, is_random: tensor * (1 + size * _TIE_BREAK) if is_random else tensor
+
+
 def _rounding(seed: int, size: float) -> Perturbation:
     generator = torch.Generator().manual_seed(seed)
 

@@ -85,6 +85,11 @@ class Rerun:
         tensors = self.subject.arguments.tensors().items()
         return any(is_inexact(tensor.dtype) and name not in self._is_random for name, tensor in tensors)
 
+    def drawn(self, name: str) -> Tensor | None:
+        """The starting values of an input or a weight, if they were drawn at random."""
+        entries = as_entries(self._start.get(name)) if name in self._is_random else None
+        return None if entries is None else widened(entries)
+
     def attempt(
         self,
         perturb: Perturbation | None = None,

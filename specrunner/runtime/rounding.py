@@ -16,6 +16,7 @@ from torch import Tensor
 
 from specrunner.core import tolerances
 from specrunner.core.mismatches import (
+    GRADIENT,
     Cause,
     Inaccurate,
     Inconclusive,
@@ -28,7 +29,7 @@ from specrunner.core.tolerances import UNWRITTEN, RoundingLimits, epsilon, least
 from specrunner.core.wording import listed
 from specrunner.runtime.accuracy import Accuracy, measure
 from specrunner.runtime.comparison import Comparison
-from specrunner.runtime.noise import Noise, NoiseSampler, breaking_ties
+from specrunner.runtime.noise import Noise, NoiseSampler, breaking_ties, keeping_ties
 from specrunner.runtime.reruns import Computation, Rerun, Results, fits
 from specrunner.runtime.tensors import is_inexact, name_of, widened
 from specrunner.runtime.tf32 import uses_tf32
@@ -194,8 +195,33 @@ def _not_unique(sides: _Sides, ours: Rerun, theirs: Rerun, parts: Collection[Par
     ]
     if not jumping or not (moved := ours.attempt(breaking_ties(1))):
         return []
+    if _miscounts_ties(ours, theirs, jumping):
+        return []
     still, further = sides.compared(moved, up), theirs.attempt(breaking_ties(2)) or up
     return [part for part in jumping if part not in still or _jumps(up[part], further[part])]
+
+
+def _miscounts_ties(ours: Rerun, theirs: Rerun, parts: Collection[Part]) -> bool:
+    """Tied entries may share a gradient in any way, but their shares must add up.
+
+    Scaling the inputs keeps every tie, so all right gradients give the same derivative in that direction.
+    """
+    inputs = {
+        part: tensor
+        for part in parts
+        if part.phrase == GRADIENT and (tensor := ours.drawn(part.name)) is not None
+    }
+    if not inputs or len(inputs) < len(parts):
+        return False
+    for size in (1, -1):
+        scaled = theirs.attempt(keeping_ties(size))
+        if not scaled or any(_jumps(theirs.results[part], scaled[part]) for part in parts):
+            return False
+    terms = [((ours.results[part] - theirs.results[part]).conj() * x).real for part, x in inputs.items()]
+    return (
+        abs(sum(float(each.sum()) for each in terms))
+        > 1e-3 * sum(float(each.abs().sum()) for each in terms) + _FLOAT64.atol
+    )
 
 
 class _AccuracyTest:

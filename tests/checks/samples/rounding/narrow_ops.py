@@ -46,6 +46,12 @@ def squared_length(x):
     return x @ x.T
 
 
+def max_for_every_tie(x):
+    """Each tied maximum gets the whole gradient."""
+    top = x.detach().amax(-1, keepdim=True)
+    return top[:, 0] + ((x - x.detach()) * (x == top)).sum(-1)
+
+
 class Cache:
     def __init__(self, keys):
         self.layers = [{"keys": keys}]

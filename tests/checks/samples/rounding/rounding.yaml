@@ -74,6 +74,15 @@ tests:
     settings: {autocast: float16}
     checks:
       - matches: {autocast: false}
+  - name: "failed: shares of a tie that do not add up"
+    op: narrow_ops.max_for_every_tie
+    inputs: {x: {shape: [4, 16], pattern: ties}}
+    checks: [matches: {op: x.amax(-1)}]
+  - name: "passed: shares of a tie that do"
+    description: A tie or a kink
+    op: x.max(-1).values
+    inputs: {x: {shape: [4, 16], pattern: ties}}
+    checks: [matches: {op: x.amax(-1)}]
   - name: "passed: ties in topk"
     op: x.topk(200).values
     dtype: bfloat16
