@@ -90,6 +90,8 @@ class Hunt:
     refuses: tuple[str, ...] = ()
     variables: tuple[SizeVariable, ...] = ()
     """Not a key: the planner fills it in for each case."""
+    is_long: bool = False
+    """Not a key: it is set on the case of a variation that has a far longer axis than the written one."""
 
     def count(self, *, trains: bool) -> int:
         """How many variations to try."""

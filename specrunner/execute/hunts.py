@@ -32,12 +32,17 @@ async def run_hunt(run_task: RunTask, collector: ResultCollector, setup: Setup, 
     from specrunner.hunt.search import hunt
 
     assert case.hunt
-    bare = dataclasses.replace(case, hunt=dataclasses.replace(case.hunt, variables=()))
+    settings = dataclasses.replace(case.hunt, variables=())
     shown: list[Attempt] = []
 
     async def execute(variant: Variant, purpose: Purpose, *, fresh: bool = False) -> Verdict:
-        cases = (dataclasses.replace(bare, check=variant.check),)
-        task = Task(variant.setup, cases, "train" if trains(setup, case) else purpose)
+        own = dataclasses.replace(settings, is_long=purpose == "vary long")
+        cases = (dataclasses.replace(case, check=variant.check, hunt=own),)
+        task = Task(
+            variant.setup,
+            cases,
+            "train" if trains(setup, case) else "vary" if purpose == "vary long" else purpose,
+        )
         verdict, attempt = await run_task(task, fresh)
         # The report shows what the written inputs printed, or else the failure.
         if purpose == "check" or verdict.status.is_bad:

@@ -12,9 +12,12 @@ from specrunner.core.results import Status, Verdict
 from specrunner.core.setups import Train
 from specrunner.hunt.changes import Variation, applied
 from specrunner.hunt.described import entry_count
+from specrunner.hunt.sizes import LONG, Resize
 
-Purpose: TypeAlias = Literal["check", "vary", "reference"]
+Purpose: TypeAlias = Literal["check", "vary", "vary long", "reference"]
 """To run a check as ever, to have `judging.py` judge a variation, or to ask whether the reference takes it.
+
+A variation with a far longer axis than the written one is stopped if its cost turns out to be quadratic.
 """
 
 
@@ -72,9 +75,14 @@ class Attempts:
             variants = self._variants(variation, timeout)
         except ValueError as error:
             return Outcome(not_counted(str(error)), self.written)
+        is_long = any(
+            isinstance(each, Resize) and each.size > max(LONG, 8 * each.dimension.size) for each in variation
+        )
         outcomes = []
         for variant in variants:
-            outcome = Outcome(await self._verdict(variant, fresh), variant)
+            outcome = Outcome(
+                await self._verdict(variant, "vary long" if is_long else "vary", fresh), variant
+            )
             if outcome.failed or outcome.refused:
                 return outcome
             outcomes.append(outcome)
@@ -94,8 +102,8 @@ class Attempts:
             return [compared]
         return [Variant(setup, varied.check), compared]
 
-    async def _verdict(self, variant: Variant, fresh: bool) -> Verdict:
-        verdict = await self.execute(variant, "vary", fresh=fresh)
+    async def _verdict(self, variant: Variant, purpose: Purpose, fresh: bool) -> Verdict:
+        verdict = await self.execute(variant, purpose, fresh=fresh)
         if isinstance(verdict.finding, Timeout) and self._may_be_slow(variant):
             return not_counted("It was too large to end within the timeout.")
         if not isinstance(verdict.finding, Crash | Timeout):

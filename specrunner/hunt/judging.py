@@ -25,12 +25,14 @@ from specrunner.core.mismatches import Inaccurate, Mismatches, ValuesDiffer
 from specrunner.core.results import Status, Verdict, passed
 from specrunner.core.tolerances import UNWRITTEN, least_precise
 from specrunner.hunt.attempts import not_counted
+from specrunner.hunt.variations import MOST_ENTRIES
 from specrunner.runtime.backward import Observation, observe
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, OpRaised, describe, is_plumbing, message_of
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, dtype_named, is_inexact, widened
+from specrunner.runtime.torch_internals import Interceptor
 from specrunner.runtime.trial import Trial, code_of, run_check
 
 MEMORY_ALLOWANCE = 2**31
@@ -42,7 +44,8 @@ _HALVINGS = 16
 def judge(trial: Trial) -> Verdict:
     """Runs the check on a variation. One that does not count, or that the op refuses, ends as a skip."""
     with _memory_limit(trial):
-        verdict = run_check(trial)
+        with _LimitResults() if trial.case.hunt and trial.case.hunt.is_long else contextlib.nullcontext():
+            verdict = run_check(trial)
         if verdict.status is Status.PASSED:
             return not_counted("An input is empty.") if _has_empty_input(trial) else verdict
         if verdict.status is not Status.FAILED:
@@ -226,6 +229,19 @@ def _has_empty_input(trial: Trial) -> bool:
     return any(
         not each.numel() for subject in trial.subjects[:1] for each in subject.arguments.tensors().values()
     )
+
+
+class _LimitResults(Interceptor):
+    """Stops at the first result that is huge, and much larger than what its operator was given."""
+
+    def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        first = result[0] if type(result) is tuple and result else result
+        if isinstance(first, Tensor) and not first.is_nested and first.numel() > MOST_ENTRIES:
+            given = [each.numel() for each in args if isinstance(each, Tensor)]
+            if given and first.numel() > 2 * max(given):
+                raise MemoryError(f"a result has more than {MOST_ENTRIES:,} entries")
+        return result
 
 
 @contextlib.contextmanager

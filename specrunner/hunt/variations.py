@@ -22,7 +22,7 @@ from specrunner.hunt.sizes import LONG, Dimension, Resize, apart, dimensions_of
 from specrunner.hunt.steps import step_variations
 from specrunner.hunt.values import value_variations
 
-MOST_ENTRIES = 2**22
+MOST_ENTRIES = 2**21
 """No variation's inputs are larger than this, or than twice the written ones."""
 _USUAL_ENTRIES = 2**15
 _Item = TypeVar("_Item")
