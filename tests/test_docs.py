@@ -58,5 +58,5 @@ def test_links_lead_somewhere(page):
 def test_commands_have_the_flags_shown(page):
     commands = typer.main.get_command(app).commands
     for name, rest in re.findall(r"(?:^|`|\$ |: )specrunner ([a-z]+)\b([^`\n#|]*)", page.read_text(), re.M):
-        if flags := set(re.findall(r"(?<= )--?[a-z][\w-]*", rest)) - {"--help"}:
+        if flags := set(re.findall(r"(?<= )--?[a-z][\w-]*", rest.partition(" -- ")[0])) - {"--help"}:
             assert flags <= {flag for parameter in commands[name].params for flag in parameter.opts}
