@@ -110,9 +110,7 @@ def _key(path: str, written: Schema, parent: Schema | None = None) -> Key:
     facts = (*_facts(path.rpartition(".")[2], schema, parent or {}), *described_choices(schema))
     inner: Schema
     if path == "cases":
-        row, table = (definition(name)["properties"] for name in ("row", "table"))
-        both = {"description": f"{row['id']['description']} For a table, the header of the column that does."}
-        inner = {"properties": row | table | {"id": both}}
+        inner = {"properties": definition("table")["properties"] | definition("row")["properties"]}
     elif path == "op":
         inner = {"properties": definition("savedModel")["properties"]}
     elif path == "matrix":

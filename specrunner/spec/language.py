@@ -320,6 +320,7 @@ _READERS: dict[str, Reader] = {
     "check": read_check,
     "compiler": read_compiler,
     "condition": read_condition,
+    "delay": scalar_readers.read_duration,
     "device": scalar_readers.read_device,
     "dottedName": values.read_dotted_name,
     "dtype": scalar_readers.read_dtype,

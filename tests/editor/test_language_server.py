@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(
 
 LISTS = {"tests": "[{name: a}]", "checks": "[runs]", "cases": "[{n: 1}]"}
 RANGE = ("matrix.from", "matrix.to", "matrix.step")
+TABLE = ("cases.file", "cases.sheet")
 ABOVE = {"File": [], "Test": ["tests"], "Values": ["tests", "inputs"], "Checks": ["tests", "checks"]}
 
 
@@ -27,6 +28,9 @@ def keys_by_parent():
             parents = [*ABOVE[section], *key.path.split(".")[:-1]]
             if key.path in RANGE:
                 parents.append("batch")
+            if key.path in TABLE:
+                # A table is one mapping, where rows are a list. YAML ignores the space.
+                parents[-1] = "cases "
             if key.path != "tensor":
                 found.setdefault(tuple(parents), []).append(key)
     return found
@@ -44,8 +48,10 @@ def under(parents, line):
     return f"{text}{indent}{dash}{line}\n"
 
 
-def start_of_range(key):
-    """An axis is known to be a range only once it has one of a range's keys."""
+def first_key(key):
+    """An axis is known to be a range, and `cases` to be a table, only once it has one of their keys."""
+    if key.path in TABLE:
+        return f"{'sheet' if key.name == 'file' else 'file'}: a.xlsx\n      "
     other = "to" if key.name == "from" else "from"
     return f"{other}: 1\n        " if key.path in RANGE else ""
 
@@ -88,7 +94,7 @@ def test_mistakes_are_flagged(server, keys):
 @pytest.mark.parametrize("parents", KEYS, ids="/".join)
 def test_every_key_is_completed_with_a_snippet_and_explained(server, parents):
     for key in KEYS[parents]:
-        offered = server.completions(under(parents, start_of_range(key) + "|"))
+        offered = server.completions(under(parents, first_key(key) + "|"))
         assert offered[key.name]["insertText"].startswith(f"{key.name}:")
         assert offered[key.name]["insertTextFormat"] == 2
         value = LISTS.get(key.name, "1")
@@ -133,6 +139,7 @@ def test_the_snippet_of_a_test_gives_a_valid_spec(server, label):
         (["tests", "tolerance"], "both bounds"),
         (["tests", "skip"], "for some cases"),
         (["tests", "matrix"], "one variable"),
+        (["tests", "cases "], "a table"),
         (["tests", "checks", "raises"], "an exception"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
