@@ -73,6 +73,9 @@ LIBRARY = """
     def fails(x):
         raise ValueError("as it should")
 
+    def constantly(x):
+        return x
+
     def unused(x):
         return x
 
@@ -150,6 +153,8 @@ SCRIPT = """
     ops.doubled(torch.tensor([1.0, 2.0, 3.0]))
     for size in range(1, 15):
         ops.sized(torch.rand(size))
+    for _ in range(200_000):
+        ops.constantly(image)
     ops.locked(torch.rand(2), threading.Lock())
     ops.logged(torch.rand(2), log=sys.stderr)
     try:
@@ -187,7 +192,7 @@ SCRIPT = """
 """
 FILES = {"mylib/__init__.py": "", "mylib/ops.py": LIBRARY, "train.py": SCRIPT}
 RUN = [sys.executable, "train.py", "--values", "--", "a b"]
-RIGHT = "swish logarithm pool loss attend segments solve laid_out doubled sized logged block gain"
+RIGHT = "swish logarithm pool loss attend segments solve laid_out doubled sized constantly logged block gain"
 
 
 @dataclass

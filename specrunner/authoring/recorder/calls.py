@@ -1,7 +1,8 @@
 """Tells new calls from repeated ones, and reports the new.
 
 A repeated call costs one look-up of its shapes and options. Its entries are read again only at the 4th, the
-16th, the 64th such call and so on, to widen the ranges.
+16th, the 64th such call and so on, to widen the ranges. Where an op is called so often that even the look-up
+would show, most of its calls pass unseen.
 """
 
 from __future__ import annotations
@@ -9,10 +10,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import enum
+import functools
 import inspect
 import itertools
 import os
 import sys
+import time
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,7 +29,8 @@ from .names import Unwritable, dotted_name, is_watched, stand_in
 from .tensors import is_finite
 
 _THEMSELVES = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size})
-_MOST_CALLS_WITHOUT_TENSORS = 200
+_MOST_CALLS_WITHOUT_TENSORS = 20
+_BLOCK, _SECONDS_OF_FAST_BLOCK, _BLOCKS_PASSED_OVER = 2000, 0.1, 15
 _FILES = itertools.count()
 
 
@@ -49,6 +53,10 @@ class _Watch:
     is_on: bool
     counts: dict[Hashable, int] = field(default_factory=dict)
     without_tensors: int = 0
+    looked_at: int = 0
+    block_start: float = 0.0
+    to_pass_over: int = 0
+    is_sampled: bool = False
 
 
 class Recorder:
@@ -57,6 +65,7 @@ class Recorder:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.bytes_left = session.most_bytes
+        self.reported: set[Any] = set()
         self._watches: dict[Any, _Watch] = {}
         note_constructions()
         self._watch_classes()
@@ -91,8 +100,14 @@ class Recorder:
         try:
             if (watch := self._watches.get(op)) is None:
                 watch = self._watches[op] = _Watch(is_watched(op, self.session.targets))
+            if watch.to_pass_over > 0:
+                watch.to_pass_over -= 1
+                return None
             if not watch.is_on or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
                 return None
+            watch.looked_at += 1
+            if not watch.looked_at % _BLOCK:
+                self._end_block(op, watch)
             built = None if module is None else (construction_of(module).key, module.training)
             key = _key(args), _key(kwargs) if kwargs else None, built, torch.is_grad_enabled()
             if not (count := watch.counts.get(key, 0)) and not self._has_room(op, watch, [args, kwargs]):
@@ -105,17 +120,36 @@ class Recorder:
             self.leave_out(op, _reason(error))
             return None
 
+    def _end_block(self, op: Any, watch: _Watch) -> None:
+        start, watch.block_start = watch.block_start, time.monotonic()
+        blocks = 1 + _BLOCKS_PASSED_OVER * watch.is_sampled
+        was_sampled, watch.is_sampled = (
+            watch.is_sampled,
+            watch.block_start - start < blocks * _SECONDS_OF_FAST_BLOCK,
+        )
+        watch.to_pass_over = _BLOCKS_PASSED_OVER * _BLOCK * watch.is_sampled
+        if watch.is_sampled and not was_sampled:
+            self.leave_out(
+                op, "it was called over 20,000 times a second, so only one call in 16 was looked at"
+            )
+
     def _has_room(self, op: Any, watch: _Watch, arguments: Any) -> bool:
         if next(_tensors(arguments), None) is None:
-            watch.without_tensors += 1
-            watch.is_on = bool(watch.counts) or watch.without_tensors < _MOST_CALLS_WITHOUT_TENSORS
-            if watch.without_tensors == 1:
-                self.session.report({"op": _label(op), "no_tensors": True})
+            self.note_no_tensors(op)
             return False
         if len(watch.counts) >= self.session.most_calls:
             watch.is_on = False
             self.session.report({"op": _label(op), "capped": True})
         return watch.is_on
+
+    def note_no_tensors(self, op: Any) -> None:
+        """A function that keeps taking or returning none is a helper, and is watched no longer."""
+        watch = self._watches[op]
+        watch.without_tensors += 1
+        if watch.without_tensors == 1:
+            self.session.report({"op": _label(op), "no_tensors": True})
+        if watch.without_tensors >= _MOST_CALLS_WITHOUT_TENSORS and op not in self.reported:
+            watch.is_on = False
 
     def leave_out(self, op: Any, reason: str) -> None:
         """Reports why a call is not written down."""
@@ -160,7 +194,7 @@ class Call:
 
     def _describe(self, module: Any, args: Any, kwargs: Mapping[str, Any]) -> Describer:
         op, describer = self._op, Describer()
-        parameters = _parameters(op, module)
+        parameters = _parameters(op)
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         names += (f"argument_{number + 1}" for number in range(len(names), len(args)))
         required = {each.name for each in parameters if each.default is each.empty}
@@ -184,20 +218,26 @@ class Call:
         device = (tensors[0] if main is None else main).device.type
         autocast = torch.is_autocast_enabled(device) and str(torch.get_autocast_dtype(device))
         dtype = str(torch.get_default_dtype() if main is None else main.dtype)
-        self._line = line | {"dtype": dtype, "device": device, "autocast": autocast, "home": _home(op)}
+        self._line = line | {
+            "dtype": dtype,
+            "device": device,
+            "autocast": autocast,
+            "home": _home(op.__module__),
+        }
         return describer
 
     def end(self, output: Any) -> None:
         """Reports the call, which has returned. It never raises."""
         try:
             if not (results := list(_tensors(output))):
-                self._recorder.session.report({"op": _label(self._op), "no_tensors": True})
+                self._recorder.note_no_tensors(self._op)
             elif self._problem:
                 self._recorder.leave_out(self._op, self._problem)
             elif not all(map(is_finite, results)):
                 self._recorder.leave_out(self._op, "its output was not finite, which `runs` would fail")
             else:
                 has_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in results)
+                self._recorder.reported.add(self._op)
                 files = {name: self._recorder.save(copies) for name, copies in self._copies.items()}
                 self._recorder.session.report(self._line | files | {"gradient": has_gradient}, as_json)
         except Exception as error:
@@ -231,16 +271,18 @@ def _tensors(value: Any, depth: int = 0) -> Iterator[Tensor]:
             yield from _tensors(part, depth + 1)
 
 
-def _parameters(op: Any, module: Any) -> list[inspect.Parameter]:
+@functools.cache
+def _parameters(op: Any) -> list[inspect.Parameter]:
     if inspect.isfunction(op):
         return list(inspect.signature(op).parameters.values())
-    has_first = module is not None or op.setup_context is torch.autograd.Function.setup_context
+    has_first = issubclass(op, nn.Module) or op.setup_context is torch.autograd.Function.setup_context
     return list(inspect.signature(op.forward).parameters.values())[has_first:]
 
 
-def _home(op: Any) -> str:
-    """The folder that the op's package came from, if that is the script's own or inside the working one."""
-    package = sys.modules[op.__module__.partition(".")[0]]
+@functools.cache
+def _home(module: str) -> str:
+    """The folder that a module's package came from, if that is the script's own or inside the working one."""
+    package = sys.modules[module.partition(".")[0]]
     home = (
         Path(next(iter(getattr(package, "__path__", ())), None) or package.__file__ or "").absolute().parent
     )

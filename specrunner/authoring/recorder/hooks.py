@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .names import ORIGINALS, is_under, named_by
@@ -57,7 +57,12 @@ class Session:
             self.recorder = Recorder(self)
         members = vars(module)
         for key, value in list(members.items()):
-            if inspect.isfunction(value) and id(value) not in ORIGINALS and self._may_watch(name, key, value):
+            # `isinstance` would ask for `__class__`, which makes a lazy or deprecated member act.
+            if (
+                type(value) is FunctionType
+                and id(value) not in ORIGINALS
+                and self._may_watch(name, key, value)
+            ):
                 members[key] = self._wrapper(value)
         for target in self.targets:
             if name in (target, target.rpartition(".")[0]) and (named := named_by(target)) is not None:
