@@ -18,7 +18,8 @@ from pathlib import Path
 
 import specrunner
 from specrunner.authoring import project
-from specrunner.authoring.new import HUNT_LINE, Draft, Request
+from specrunner.authoring.new import Draft, Request
+from specrunner.authoring.project import HUNT_LINE
 from specrunner.execute.worker_calls import worker_caller
 
 

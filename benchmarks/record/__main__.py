@@ -17,7 +17,7 @@ from collections import Counter
 from pathlib import Path
 
 import specrunner
-from specrunner.authoring.new import HUNT_LINE
+from specrunner.authoring.project import HUNT_LINE
 
 WATCHED = {"kornia_pipeline": "kornia", "transformers_training": "transformers", "small_ops": "F.softmax"}
 

@@ -6,20 +6,20 @@ import keyword
 import os
 import re
 import tempfile
-import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from specrunner.authoring import project
+from specrunner.authoring.project import HUNT_LINE, comment_lines
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.results import Verdict
 from specrunner.core.setups import Setup
 from specrunner.core.values import Name, Saved, Value
 from specrunner.execute.worker_calls import WorkerCall
 from specrunner.loading import DEFAULT_TARGET, load
-from specrunner.report.text import one_line, shorten
+from specrunner.report.text import one_line
 from specrunner.spec.spelling import spelled, text
 from specrunner.spec.values import DOTTED
 from specrunner.spec.wording import quoted
@@ -30,7 +30,6 @@ BLANK = "$FILL_IN"
 CALL_SECONDS = 10.0
 """How long one call of the op may take."""
 
-HUNT_LINE = "hunt: true  # also try other sizes, values and memory layouts"
 
 _PROMISED = {
     "causal": "no position depends on a later one",
@@ -192,11 +191,6 @@ def _entries(draft: Draft, group: str) -> Iterator[str]:
             if argument.missing:
                 value, comment = BLANK, f"TODO: {comment or 'a value'} (tried {value})"
             yield f"{text(argument.name)}: {value}" + (f"  # {one_line(comment)}" if comment else "")
-
-
-def comment_lines(words: str) -> list[str]:
-    """Any text as a comment in YAML."""
-    return [f"# {line}" for line in textwrap.wrap(one_line(shorten(words, 400)), 100)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,10 @@
-"""The files that `init` starts a project with, and writing a file without ever overwriting one."""
+"""The files that `init` starts a project with, and what all written specs share. No file is overwritten."""
 
 from __future__ import annotations
 
 import json
 import os
+import textwrap
 from collections.abc import Iterator
 from importlib import metadata, resources
 from pathlib import Path
@@ -11,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from specrunner.core.diagnostics import UsageError
 from specrunner.loading import DEFAULT_TARGET
+from specrunner.report.text import one_line, shorten
 from specrunner.spec import schema_text
 
 DISTRIBUTION = "torch-specrunner"
@@ -18,6 +20,7 @@ SCHEMA_FILE = Path("schema", "spec.schema.json")
 EXAMPLE = Path(DEFAULT_TARGET, "example.yaml")
 CI_FILES = {"github": Path(".github", "workflows", "specs.yml"), "gitlab": Path(".gitlab-ci.yml")}
 SOURCE_VARIABLE = "SPECRUNNER_SOURCE"
+HUNT_LINE = "hunt: true  # also try other sizes, values and memory layouts"
 
 
 def starting_files(ci: str | None, source: str | None) -> Iterator[tuple[Path, str]]:
@@ -74,3 +77,8 @@ def relative(path: Path | str, folder: Path) -> str:
 def editor_line(folder: Path) -> str:
     """The comment that tells an editor where the schema is, for a spec in `folder`."""
     return f"# yaml-language-server: $schema={relative(SCHEMA_FILE, folder)}"
+
+
+def comment_lines(words: str) -> list[str]:
+    """Any text as a comment in YAML."""
+    return [f"# {line}" for line in textwrap.wrap(one_line(shorten(words, 400)), 100)]

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from specrunner.authoring.new import HUNT_LINE, comment_lines
+from specrunner.authoring.project import HUNT_LINE, comment_lines
 from specrunner.core.values import (
     Call,
     Computed,

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from specrunner import Status, UsageError, load
-from specrunner.authoring.new import BLANK, HUNT_LINE, Draft, Request, value_written
-from specrunner.authoring.project import create
+from specrunner.authoring.new import BLANK, Draft, Request, value_written
+from specrunner.authoring.project import HUNT_LINE, create
 from specrunner.core.values import Call, Filled, Traits, Value, Written
 from specrunner.execute.worker_calls import WorkerCaller, worker_caller
 from specrunner.spec.spelling import spelled

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from specrunner.authoring.new import HUNT_LINE, Request
-from specrunner.authoring.project import create
+from specrunner.authoring.new import Request
+from specrunner.authoring.project import HUNT_LINE, create
 from specrunner.execute.worker_calls import worker_caller
 from tests.support import Outcome, cli, run_specs, write
 

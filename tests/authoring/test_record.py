@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from specrunner import Status, load
-from specrunner.authoring.new import HUNT_LINE
+from specrunner.authoring.project import HUNT_LINE
 from specrunner.core.setups import Setup
 from specrunner.core.values import Call, Filled, Stored, Traits
 from tests.support import COMMAND, Outcome, cli, environment, run_specs, write
@@ -75,6 +75,9 @@ LIBRARY = """
 
     def constantly(x):
         return x
+
+    def initialise(x):
+        return nn.init.normal_(x)
 
     def unused(x):
         return x
@@ -155,6 +158,7 @@ SCRIPT = """
         ops.sized(torch.rand(size))
     for _ in range(200_000):
         ops.constantly(image)
+    ops.initialise(nn.Parameter(torch.zeros(3)))
     ops.locked(torch.rand(2), threading.Lock())
     ops.logged(torch.rand(2), log=sys.stderr)
     try:
@@ -192,7 +196,10 @@ SCRIPT = """
 """
 FILES = {"mylib/__init__.py": "", "mylib/ops.py": LIBRARY, "train.py": SCRIPT}
 RUN = [sys.executable, "train.py", "--values", "--", "a b"]
-RIGHT = "swish logarithm pool loss attend segments solve laid_out doubled sized constantly logged block gain"
+RIGHT = """
+    swish logarithm pool loss attend segments solve laid_out doubled sized constantly initialise logged
+    block gain
+"""
 
 
 @dataclass

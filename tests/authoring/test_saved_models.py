@@ -15,8 +15,8 @@ from torch import nn
 
 from specrunner import Status, UsageError, load
 from specrunner.authoring.explain import explanations
-from specrunner.authoring.new import BLANK, HUNT_LINE, Request
-from specrunner.authoring.project import create
+from specrunner.authoring.new import BLANK, Request
+from specrunner.authoring.project import HUNT_LINE, create
 from specrunner.execute.worker_calls import worker_caller
 from tests.authoring.test_export import function_of, run_script
 from tests.support import Outcome, cli, run_specs, write

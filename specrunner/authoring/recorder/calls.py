@@ -29,7 +29,7 @@ from .names import Unwritable, dotted_name, is_watched, stand_in
 from .tensors import is_finite
 
 _THEMSELVES = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size})
-_MOST_CALLS_WITHOUT_TENSORS = 20
+_MOST_CALLS_WITHOUT_TENSORS = 6
 _BLOCK, _SECONDS_OF_FAST_BLOCK, _BLOCKS_PASSED_OVER = 2000, 0.1, 15
 _FILES = itertools.count()
 
@@ -236,7 +236,8 @@ class Call:
             elif not all(map(is_finite, results)):
                 self._recorder.leave_out(self._op, "its output was not finite, which `runs` would fail")
             else:
-                has_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in results)
+                # An initialiser hands back a parameter, which needs a gradient and yet was not computed.
+                has_gradient = torch.is_grad_enabled() and any(each.grad_fn is not None for each in results)
                 self._recorder.reported.add(self._op)
                 files = {name: self._recorder.save(copies) for name, copies in self._copies.items()}
                 self._recorder.session.report(self._line | files | {"gradient": has_gradient}, as_json)
