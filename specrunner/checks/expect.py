@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from specrunner.core.checks import Check
 from specrunner.core.findings import Finding, NotFinite
-from specrunner.core.mismatches import ClassesDiffer, Part, ValuesDiffer
+from specrunner.core.mismatches import ClassesDiffer, Inaccurate, Part, ValuesDiffer
 from specrunner.core.results import Status, Verdict, passed, verdict_of
 from specrunner.core.setups import Setup
 from specrunner.core.tables import is_table
@@ -382,10 +382,25 @@ def _equals(
     comparison.add(name, *_aligned(actual, expected))
     if sides:
         compare_indices_exactly(comparison, sides[0], check)
+        found = list(comparison.mismatches)
         allow_for_rounding(comparison, *sides)
-    verdict = comparison.verdict()
+        if sides[1] is None and isinstance(comparison.cause, Inaccurate) and comparison.cause.side:
+            # The op is accurate, and a written number has no arithmetic whose precision could be at fault.
+            comparison.cause, comparison.mismatches = None, found
+    verdict = comparison.verdict(*_advice_on_decimals(comparison))
     # `equals: null` and `equals: []` are statements too, though they hold no number.
     return passed() if verdict.status is Status.ERROR and described in (None, []) else verdict
+
+
+def _advice_on_decimals(comparison: Comparison) -> Iterator[str]:
+    gaps = (
+        float((widened(ours) - widened(theirs)).abs().max())
+        for ours, theirs in comparison.pairs.values()
+        if ours.numel()
+    )
+    if comparison.mismatches and comparison.resolution and 0 < max(gaps, default=0) <= comparison.resolution:
+        places = round(-math.log10(2 * comparison.resolution))
+        yield f"If the expected value is rounded, write `decimals: {places}` beside `equals`."
 
 
 def _resolution(described: Value) -> float:

@@ -98,6 +98,12 @@ def test_a_failure_carries_its_picture(outcome):
     assert Image.open(io.BytesIO(content)).getpixel((0, 0)) == (10, 200, 30)
 
 
+def test_a_wrong_number_is_not_put_down_to_precision(outcome):
+    verdict = outcome.verdict("failed: a plain wrong number")
+    assert verdict.headline == "`output` differs from the expected value in its only entry."
+    assert not any("decimals" in each or "float64" in each for each in verdict.details)
+
+
 def test_a_saved_model_runs_in_float32_unless_told_otherwise(outcome):
     assert outcome.result("passed: a link of a chain").case.name.endswith("[cpu,float32]::runs")
 

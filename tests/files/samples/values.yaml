@@ -86,6 +86,15 @@ tests:
     inputs: {x: {values: $x}}
     tolerance: {atol: 1}
     checks: [expect: {equals: 0.1234, decimals: 4}]
+  - name: "failed: a rounded number is told about decimals"
+    description: "write `decimals: 4`"
+    op: torch.sigmoid
+    inputs: {x: {values: 3}}
+    checks: [expect: {equals: 0.9526}]
+  - name: "failed: a plain wrong number"
+    op: torch.sigmoid
+    inputs: {x: {values: 3}}
+    checks: [expect: {equals: 0.9506}]
   - name: "passed: classes"
     op: x
     cases:
