@@ -1,4 +1,7 @@
-"""What is added to a run after its last case: versions, the comparison with a baseline, unowned snapshots."""
+"""What is added to a run after its last case: versions, the comparison with a baseline, unowned snapshots.
+
+`plan` and `report` are imported only when needed, since a script from `export --full` runs without them.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,6 @@ from specrunner.core.cases import Plan
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.results import NOT_RUN, Event, FailOn, Result, Run, RunFinished, Subscriber
 from specrunner.loading import StrPath, unfiltered
-from specrunner.report.baseline import compared
-from specrunner.report.json_results import read_run
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,26 +35,30 @@ class Policy:
             if fail_on == FailOn.NEW:
                 raise UsageError("--fail-on new needs earlier results to compare with: --baseline FILE.")
             return cls(fail_on_flaky=fail_on_flaky)
+        from specrunner.report.json_results import read_run
+
         return cls(read_run(Path(baseline)), os.fspath(baseline), FailOn(fail_on), fail_on_flaky)
 
     def applied(self, run: Run, is_gone: Callable[[Result], bool]) -> Run:
         """The run under this policy. `is_gone` is as for `compared`."""
         run = replace(run, fail_on=self.fail_on, fail_on_flaky=self.fail_on_flaky)
-        return run if self.baseline is None else compared(run, self.baseline, self.baseline_name, is_gone)
+        if self.baseline is None:
+            return run
+        from specrunner.report.baseline import compared
+
+        return compared(run, self.baseline, self.baseline_name, is_gone)
 
 
 class Conclusion:
     """Completes the run of one plan, once, for the subscribers and the caller alike."""
 
     def __init__(self, plan: Plan, policy: Policy, *, list_snapshots: bool, prune_snapshots: bool) -> None:
-        from specrunner.plan.packages import package_versions
-
         self._plan = plan
         self._policy = policy
         self._prune_snapshots = prune_snapshots
         self._judges_snapshots = list_snapshots or prune_snapshots
         # Both are read now, since files may be edited or upgraded while the cases run.
-        self._versions = package_versions(plan.jobs)
+        self._versions = _package_versions(plan)
         self._whole = unfiltered(plan) if policy.baseline or self._judges_snapshots else plan
         self._run: Run | None = None
 
@@ -71,7 +76,7 @@ class Conclusion:
             versions = {name: each for name, each in self._versions.items() if name not in run.properties}
             warnings = (*run.warnings, *self._snapshot_warnings(run))
             run = replace(run, properties={**run.properties, **versions}, warnings=warnings)
-            self._run = self._policy.applied(run, gone_from(self._whole))
+            self._run = self._policy.applied(run, _gone_from(self._whole))
         return self._run
 
     def _snapshot_warnings(self, run: Run) -> Iterator[str]:
@@ -88,7 +93,15 @@ class Conclusion:
             yield from unowned.prune()
 
 
-def gone_from(whole: Plan) -> Callable[[Result], bool]:
+def _package_versions(plan: Plan) -> dict[str, str]:
+    if not plan.sources:
+        return {}
+    from specrunner.plan.packages import package_versions
+
+    return package_versions(plan.jobs)
+
+
+def _gone_from(whole: Plan) -> Callable[[Result], bool]:
     """Tells whether a result's case no longer exists. `whole` has every case of the specs that were read."""
     read = whole.sources.keys() - {file.path for file in whole.invalid}
     ids = functools.cache(lambda: {case.info.id for case in whole.cases()})
