@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -96,6 +97,14 @@ class Resize(Change):
         if written.kind != "integers" or all(name == written.name for name, _ in self.dimension.axes):
             return value
         old, new = self.dimension.size, self.size
+        bound = max(written.entries, default=0) + 1 if isinstance(value, Written) else _high(written.value)
+        if (
+            not new
+            and bound <= old + 1
+            and 0 not in (shape_of(value) or ())
+            and sum(lengths_in(written)) != old
+        ):
+            raise ValueError("No index into an empty axis is valid.")
         if isinstance(value, Filled) and isinstance(written.value, Filled) and value.fill == "integers":
             high = written.value.parameters["high"]
             # One above the size is the bound of lengths.
@@ -108,6 +117,10 @@ class Resize(Change):
                 last = new - (max(entries) < old)
                 return dataclasses.replace(value, values=mapped(lambda each: min(each, last), value.values))
         return value
+
+
+def _high(value: TensorValue) -> float:
+    return value.parameters.get("high", math.inf) if isinstance(value, Filled) else math.inf
 
 
 def dimensions_of(

@@ -102,6 +102,13 @@ class NoiseSampler:
         for part in self._gradients:
             self.noise[part].least = found[part].typical().clamp_min(self.noise[part].least)
 
+    def allow_for_normwise_rounding(self) -> None:
+        """Adds the noise of moving small entries as far as typical ones, as stable matrix algorithms may."""
+        found = self._none()
+        for seed in range(2):
+            self._add(found, *(self._rerun.attempt(each) for each in self._roundings(seed, is_normwise=True)))
+        self.allow_for(found)
+
     def allow_for(self, other: dict[Part, Noise]) -> None:
         """Adds the noise of the other side, which may start from other inputs."""
         for part, noise in self.noise.items():
@@ -119,8 +126,9 @@ class NoiseSampler:
             part: Noise(torch.zeros(each.shape, dtype=torch.float64)) for part, each in self._exact.items()
         }
 
-    def _roundings(self, seed: int) -> list[Perturbation]:
-        return [_rounding(seed, factor * self._size * ROUNDING * self._epsilon) for factor in (1, -_FAR)]
+    def _roundings(self, seed: int, *, is_normwise: bool = False) -> list[Perturbation]:
+        size = self._size * ROUNDING * self._epsilon
+        return [_rounding(seed, factor * size, is_normwise) for factor in (1, -_FAR)]
 
     def _add(self, noise: dict[Part, Noise], *runs: Results | None) -> None:
         near, far = runs
@@ -146,11 +154,13 @@ def keeping_ties(size: float) -> Perturbation:
     return lambda tensor, is_random: tensor * (1 + size * _TIE_BREAK) if is_random else tensor
 
 
-def _rounding(seed: int, size: float) -> Perturbation:
+def _rounding(seed: int, size: float, is_normwise: bool) -> Perturbation:
     generator = torch.Generator().manual_seed(seed)
 
     def perturb(tensor: Tensor, is_random: bool) -> Tensor:
         shares = _uniform(generator, tensor) * size
+        if is_random and is_normwise:
+            return (tensor + shares * size_of(tensor)).to(tensor.dtype)
         if not is_random and not tensor.is_complex():
             # The ones of a mask, and labels, are exact in any dtype.
             shares = shares.masked_fill((tensor == tensor.round()) & (tensor.abs() <= 16), 0)

@@ -255,6 +255,8 @@ class _AccuracyTest:
         if not isinstance(outcome, WithinRounding):
             if self.is_confirmed:
                 sampler.allow_for_saved_tensors()
+            if self.is_confirmed and epsilon(self.dtype) <= epsilon("float32"):
+                sampler.allow_for_normwise_rounding()
             if self.judges_both and (ours := sides.wide[0]) and ours is not self.rerun:
                 sampler.allow_for(NoiseSampler(ours, sides.pairs, self.dtype).take(3))
             outcome = self._judged(sampler.take(_THOROUGH_SAMPLES), allow_jumps=True)
