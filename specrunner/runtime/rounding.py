@@ -35,6 +35,7 @@ from specrunner.runtime.tensors import is_inexact, name_of, widened
 from specrunner.runtime.tf32 import uses_tf32
 
 _THOROUGH_SAMPLES = 8
+_MOST_NOISE = 0.05
 _FLOAT64 = tolerances.CLOSE.bounds("float64", UNWRITTEN)
 
 
@@ -174,7 +175,8 @@ def _differing_in_float64(sides: _Sides, ours: Rerun, theirs: Rerun) -> dict[Par
 
     def is_noise(part: Part) -> bool:
         found = measure(ours.results[part], theirs.results[part], None, noise[part], limits, _FLOAT64.atol)
-        return differing[part].passing_atol < math.inf and found.passes
+        # At a tie, a perturbation's jump can look like noise that is large enough to hide anything.
+        return differing[part].passing_atol < math.inf and found.passes and found.could_miss < _MOST_NOISE
 
     return {part: mismatch for part, mismatch in differing.items() if not is_noise(part)}
 
