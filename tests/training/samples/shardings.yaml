@@ -38,6 +38,11 @@ tests:
     description: DTensor cannot work on an empty slice
     inputs: {tokens: {shape: [1, 3], fill: integers, high: 12}}
     parallel: {mode: tensor_parallel, plan: *plan, mesh: *square}
+  - name: "passed: expect sees the whole op"
+    parallel: {mode: tensor_parallel, wrap: shardings.by_hand}
+    checks:
+      - expect: {of: "model.blocks[0].up.weight", shape: [16, 8]}
+      - expect: {of: model(tokens), shape: [5, 3, 12]}
   - name: "passed: replicas draw the same mask"
     op: {shardings.Model: {dropout: 0.5}}
     parallel: {mode: tensor_parallel, plan: *plan}
