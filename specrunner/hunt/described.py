@@ -55,7 +55,12 @@ def named_values(setup: Setup) -> dict[str, Value]:
 
 def entry_count(setup: Setup) -> int:
     """How many entries the tensors of known shape have in all."""
-    return sum(math.prod(each.shape) for each in tensors_of(setup) if each.shape is not None)
+    shapes = (
+        shape_of(value)
+        for root, whole in named_values(setup).items()
+        for _, value in _tensors_in(whole, root)
+    )
+    return sum(math.prod(shape) for shape in shapes if shape is not None)
 
 
 def edited(setup: Setup, edits: Mapping[str, Callable[[Any], TensorValue]]) -> Setup:

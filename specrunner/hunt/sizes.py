@@ -23,6 +23,7 @@ LONG = 1000
 _AROUND_BLOCKS = (3, 33, 1031, 129, 8209, 2, 31, 65, 257, 17, 96, 7, 64, 255, 513, 1025)
 _SMALLEST_FIRST = (1, 2, 3, *(2**power + extra for power in range(2, 14) for extra in (0, 1)))
 _MOST_WAYS_APART = 8
+_MOST_WRITTEN = 20_000
 
 
 @dataclass(frozen=True)
@@ -217,6 +218,8 @@ def _resized(value: TensorValue, axis: int, size: int) -> TensorValue:
         return dataclasses.replace(value, shape=(*value.shape[:axis], size, *value.shape[axis + 1 :]))
     assert isinstance(value, Written)
     shape = shape_of(value) or ()
+    if math.prod(shape) // max(shape[axis], 1) * size > max(_MOST_WRITTEN, math.prod(shape)):
+        raise ValueError("It has too many entries to be written out.")
     if 0 in (size, *shape):
         return Filled((*shape[:axis], size, *shape[axis + 1 :]), 0, {}, value.traits)
     return dataclasses.replace(value, values=_repeated(value.values, axis, size))

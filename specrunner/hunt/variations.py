@@ -9,6 +9,7 @@ the one of several random candidates that brings the most new pairs of changes t
 from __future__ import annotations
 
 import itertools
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -66,7 +67,7 @@ class Variations:
     def __iter__(self) -> Iterator[Variation]:
         seen: set[Variation] = {()}
         for variation in self._candidates():
-            if (variation := self._within_limits(variation)) not in seen:
+            if variation not in seen and (variation := self._within_limits(variation)) not in seen:
                 seen.add(variation)
                 yield variation
 
@@ -169,35 +170,30 @@ class Variations:
         return joined(parts, *others)
 
     def _within_limits(self, variation: Variation) -> Variation:
-        """Makes up for a long axis with shorter other ones.
-
-        Nothing is left of a variation that stays too large.
-        """
+        """Makes up for a long axis with shorter other ones. Nothing is left of one that stays too large."""
         resizes = {each.dimension: each.size for each in variation if isinstance(each, Resize)}
         if not resizes:
             return variation
+        longest, entries = max(resizes, key=lambda each: resizes[each]), self._entries_in(variation)
+        for dimension in sorted(self._sizes, key=lambda each: -resizes.get(each, each.size)):
+            smaller = [
+                size for size in self._sizes[dimension] if 1 < size < resizes.get(dimension, dimension.size)
+            ]
+            for size in (
+                sorted(smaller, reverse=True) if dimension != longest and not dimension.is_apart else ()
+            ):
+                if entries > max(_USUAL_ENTRIES, 2 * self._entries):
+                    variation = joined(variation, [Resize(dimension, size)])
+                    entries = self._entries_in(variation)
+        return variation if entries <= max(MOST_ENTRIES, 2 * self._entries) else ()
 
-        def entries() -> int:
-            return entry_count(
-                applied(self._written, tuple(each for each in variation if isinstance(each, Resize))).setup
-            )
-
-        longest = max(resizes, key=lambda each: resizes[each])
+    def _entries_in(self, variation: Variation) -> float:
         try:
-            for dimension in sorted(self._sizes, key=lambda each: -resizes.get(each, each.size)):
-                smaller = [
-                    size
-                    for size in self._sizes[dimension]
-                    if 1 < size < resizes.get(dimension, dimension.size)
-                ]
-                for size in (
-                    sorted(smaller, reverse=True) if dimension != longest and not dimension.is_apart else ()
-                ):
-                    if entries() > max(_USUAL_ENTRIES, 2 * self._entries):
-                        variation = joined(variation, [Resize(dimension, size)])
-            return variation if entries() <= max(MOST_ENTRIES, 2 * self._entries) else ()
+            return entry_count(
+                applied(self._written, joined(each for each in variation if isinstance(each, Resize))).setup
+            )
         except ValueError:
-            return ()
+            return math.inf
 
     def _is_fixed(self, dimension: Dimension) -> bool:
         return not self._sizes.get(dimension) and self._misses[dimension] >= 6

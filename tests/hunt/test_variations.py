@@ -62,6 +62,11 @@ def test_segments_keep_covering_their_axis(tmp_path, name, written, total):
         assert total(each[name].entries) == each["x"].shape[0]
 
 
+def test_a_tensor_that_is_written_out_stays_small(tmp_path):
+    found = variations(tmp_path, "{x: {values: [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]}}")
+    assert 1000 < max(len(each["x"].entries) for each in found) <= 20_000
+
+
 def test_written_bounds_and_special_fills_are_kept(tmp_path):
     inputs = "{x: {shape: [4, 8], fill: uniform, low: 0.5, high: 2}, p: {shape: [4, 8], fill: simplex}}"
     for each in variations(tmp_path, inputs):
