@@ -93,7 +93,8 @@ class Resize(Change):
             ):
                 # Another number of segments, which cover as much as before.
                 lengths = lengths_now(before, written)
-                count = self.size - _are_offsets(written)
+                if not (count := self.size - _are_offsets(written)):
+                    raise ValueError("No segment is left.")
                 value = with_lengths(value, written, _scaled(_repeated(lengths, 0, count), sum(lengths)))
         if written.kind != "integers" or all(name == written.name for name, _ in self.dimension.axes):
             return value
