@@ -13,6 +13,8 @@ from specrunner.core.findings import Finding
 from specrunner.core.setups import Setup
 
 FAMILIES = ("sizes", "values", "layouts", "memory", "reuse", "steps")
+MOST_ENTRIES = 2**21
+"""No variation's inputs are larger than this, or than twice the written ones."""
 NOT_COUNTED = "NotCounted"
 """The kind of the skip for a variation that says nothing about the op."""
 REFUSED = "Refused"

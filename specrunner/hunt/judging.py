@@ -20,12 +20,11 @@ import torch
 from torch import Tensor
 
 from specrunner.core.findings import NotFinite
-from specrunner.core.hunts import REFUSED
+from specrunner.core.hunts import MOST_ENTRIES, REFUSED
 from specrunner.core.mismatches import Inaccurate, Mismatches, ValuesDiffer
 from specrunner.core.results import Status, Verdict, passed
-from specrunner.core.tolerances import UNWRITTEN, least_precise
+from specrunner.core.tolerances import UNWRITTEN, epsilon, least_precise
 from specrunner.hunt.attempts import not_counted
-from specrunner.hunt.variations import MOST_ENTRIES
 from specrunner.runtime.backward import Observation, observe
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, OpRaised, describe, is_plumbing, message_of
@@ -125,14 +124,27 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
             return not_counted("The expected results are not finite.")
         if len(differing) == len(verdict.finding.found) and all(map(_outgrew_tolerance, differing)):
             return not_counted("The written tolerance is too tight for values of this size.")
-        if isinstance(verdict.finding.cause, Inaccurate) and not _fails_on_other_draws(trial):
-            return not_counted("Its error is too large on one draw only.")
+        cause = verdict.finding.cause
+        if isinstance(cause, Inaccurate) and (_is_slight(cause) or not _fails_on_other_draws(trial)):
+            return not_counted("It loses some precision, but no more than a right op may on such inputs.")
         return _unless_repeatable(trial)
     if _has_empty_input(trial):
         return not_counted("An input is empty.")
     if isinstance(verdict.finding, NotFinite):
         return not_counted("The true result is too large for the dtype.") if _overflows(trial) else None
     return None if trial.check.manifest.has_reference else _unless_finite(trial)
+
+
+def _is_slight(cause: Inaccurate) -> bool:
+    """On extreme inputs, right algorithms lose a digit more than the limits for ordinary ones allow.
+
+    float32 and float64 have digits to spare, so that is no finding there.
+    """
+    if epsilon(cause.dtype) > epsilon("float32") or not cause.is_confirmed or cause.detour:
+        return False
+    if cause.factor is not None:
+        return bool(abs(cause.factor - 1) < 4 * epsilon(cause.dtype) ** 0.5)
+    return cause.roundings < 16 * cause.limit
 
 
 def _fails_on_other_draws(trial: Trial) -> bool:

@@ -15,7 +15,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeVar
 
-from specrunner.core.hunts import Hunt, Variant
+from specrunner.core.hunts import MOST_ENTRIES, Hunt, Variant
 from specrunner.hunt import calls
 from specrunner.hunt.changes import Change, Variation, applied, joined
 from specrunner.hunt.described import entry_count, tensors_of
@@ -23,8 +23,6 @@ from specrunner.hunt.sizes import LONG, Dimension, Resize, apart, dimensions_of
 from specrunner.hunt.steps import step_variations
 from specrunner.hunt.values import value_variations
 
-MOST_ENTRIES = 2**21
-"""No variation's inputs are larger than this, or than twice the written ones."""
 _USUAL_ENTRIES = 2**15
 _Item = TypeVar("_Item")
 _CANDIDATES = 6

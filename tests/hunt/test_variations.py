@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 import specrunner
-from specrunner.core.hunts import Variant
+from specrunner.core.hunts import MOST_ENTRIES, Variant
 from specrunner.hunt.changes import applied
 from specrunner.hunt.described import entry_count, tensors_of
-from specrunner.hunt.variations import MOST_ENTRIES, Variations
+from specrunner.hunt.variations import Variations
 from tests.support import write
 
 
