@@ -90,6 +90,7 @@ PROMISED = {
     "nn.LSTM": "causal same_with_cache independent_samples reloads",
     "nn.TransformerEncoderLayer": "ignores_padding independent_samples reloads",
     "nn.TransformerDecoderLayer": "ignores_padding independent_samples reloads",
+    "nn.Transformer": "independent_samples reloads",
     "nn.MSELoss": "",
     "torch.sin": "",
     "models.Encoder": "ignores_padding independent_samples reloads",

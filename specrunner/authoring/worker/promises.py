@@ -224,7 +224,9 @@ class _Model:
             masks = (("ones", "bool"), ("zeros", "bool"), ("zeros", None))
             shape = _BATCH, _LENGTH
             ways += (_Way(settings, {name: Filled(shape, fill, {}, Traits(dtype))}) for fill, dtype in masks)
-        yield _Suggestion("ignores_padding", ways, f"it takes `{name}`" * bool(stated))
+        # The decoder of an encoder-decoder has masks of its own, so no one mask keeps the padding out.
+        has_decoder = "decoder_input_ids" in self.parameters or isinstance(self.module, nn.Transformer)
+        yield _Suggestion("ignores_padding", ways, f"it takes `{name}`" * bool(stated and not has_decoder))
 
     def _cache(self) -> Iterator[_Suggestion]:
         is_recurrent = isinstance(self.module, nn.RNNBase)
