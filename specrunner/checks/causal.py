@@ -13,6 +13,8 @@ from specrunner.runtime.properties import Model, Piece, Property, Relation
 from specrunner.runtime.trial import Trial
 
 _MOST_CUTS = 48
+_MOST_POSITIONS = 12_288
+"""Over all the runs of one case, so that a very long sequence gets fewer."""
 
 
 def check(trial: Trial) -> Verdict:
@@ -71,7 +73,6 @@ def check(trial: Trial) -> Verdict:
 def _cuts(length: int) -> list[int]:
     """All of them or, in a long sequence, those at its ends and around the borders of blocks."""
     borders = (2**power + extra for power in range(5, 20) for extra in (0, 1, -1))
-    wanted = dict.fromkeys(
-        [*range(1, 18), length - 1, length - 2, length // 2, *borders, *range(18, _MOST_CUTS)]
-    )
-    return sorted([cut for cut in wanted if 0 < cut < length][:_MOST_CUTS])
+    wanted = dict.fromkeys([1, length - 1, length // 2, 2, *range(3, 18), *borders, *range(18, _MOST_CUTS)])
+    count = max(4, min(_MOST_CUTS, _MOST_POSITIONS // length))
+    return sorted([cut for cut in wanted if 0 < cut < length][:count])

@@ -26,6 +26,7 @@ _PATTERNS = {
     "ignored": "some labels in {} are -100",
 }
 _ZEROS = ("zero_row", "some_zeros", "leading_zeros", "trailing_zeros")
+_SINGULAR = {*_ZEROS, "ties", "constant_rows", "×0"}
 _LIKELIEST_FIRST = (
     *(
         "+1",
@@ -46,12 +47,21 @@ _IN_TRAINING = ("ignored", "×100", "×10", "+1", "zero_row", "one_row", "traili
 
 def value_variations(tensors: Sequence[Described], *, has_reference: bool, trains: bool) -> list[Variation]:
     """With no reference to refuse them, written values stay between their least and their largest."""
-    by_tensor = [
-        _changes(each, tensors, has_reference) for each in tensors if each.value.traits.pattern is None
-    ]
+    varied = [each for each in tensors if each.value.traits.pattern is None]
+    by_tensor = [_changes(each, tensors, has_reference) for each in varied]
+    for tensor, changes in zip(varied, by_tensor, strict=True):
+        if not has_reference and tensor.kind == "floats" and _may_be_transforms(tensor):
+            for kind in _SINGULAR & changes.keys():
+                del changes[kind]
     if trains:
         by_tensor = [{kind: each[kind] for kind in _IN_TRAINING if kind in each} for each in by_tensor]
     return together_and_alone(by_tensor)
+
+
+def _may_be_transforms(tensor: Described) -> bool:
+    """Ops invert such small matrices, and no reference is there to say that a singular one has no answer."""
+    shape = tensor.shape or ()
+    return shape[-2:] in ((2, 2), (3, 3)) or (len(shape) > 2 and shape[-2:] in ((2, 3), (3, 4), (4, 4)))
 
 
 def _changes(tensor: Described, tensors: Sequence[Described], has_reference: bool) -> _Changes:
