@@ -38,12 +38,16 @@ MEMORY_ALLOWANCE = 2**31
 """How many bytes a variation on a CPU may allocate, beyond the most that its worker had used before."""
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _HALVINGS = 16
+_MOST_OPERATORS = 6000
 
 
 def judge(trial: Trial) -> Verdict:
     """Runs the check on a variation. One that does not count, or that the op refuses, ends as a skip."""
     with _memory_limit(trial):
-        with _LimitResults() if trial.case.hunt and trial.case.hunt.is_long else contextlib.nullcontext():
+        is_long = bool(trial.case.hunt and trial.case.hunt.is_long)
+        if is_long and _loops_over_it(trial):
+            return not_counted("The op loops over the long axis, which would take too long.")
+        with _LimitCost() if is_long else contextlib.nullcontext():
             verdict = run_check(trial)
         if verdict.status is Status.PASSED:
             return not_counted("An input is empty.") if _has_empty_input(trial) else verdict
@@ -243,10 +247,27 @@ def _has_empty_input(trial: Trial) -> bool:
     )
 
 
-class _LimitResults(Interceptor):
-    """Stops at the first result that is huge, and much larger than what its operator was given."""
+def _loops_over_it(trial: Trial) -> bool:
+    """Operators are counted, and not seconds, so that every run tries the same variations."""
+    limit = _LimitCost(_MOST_OPERATORS)
+    with contextlib.suppress(BuildError, OpRaised):
+        subject = Subject(trial.setup, trial.device, trial.draw)
+        with limit:
+            subject.forward()
+    return limit.operators_left < 0
+
+
+class _LimitCost(Interceptor):
+    """Stops after a number of operators, or at a result that is huge and much larger than its operands."""
+
+    def __init__(self, operators: float = math.inf) -> None:
+        super().__init__()
+        self.operators_left = operators
 
     def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
+        self.operators_left -= not op.is_view
+        if self.operators_left < 0:
+            raise MemoryError("too many operators")
         result = op(*args, **kwargs)
         first = result[0] if type(result) is tuple and result else result
         if isinstance(first, Tensor) and not first.is_nested and first.numel() > MOST_ENTRIES:

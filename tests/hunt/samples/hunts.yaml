@@ -105,6 +105,11 @@ tests:
     op: hunted_ops.squares_its_memory
     hunt: {vary: [sizes], trials: 20}
     checks: *doubles
+  - name: "passed: a loop over a long axis is left out"
+    op: {nn.LSTM: [4, 5]}
+    inputs: {input: {shape: [8, 2, 4]}}
+    hunt: {vary: [sizes], trials: 24}
+    checks: [runs]
   - name: "passed: a fixed answer is not varied"
     description: Not hunted
     op: x.sum(-1)
