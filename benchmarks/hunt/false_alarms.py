@@ -1,6 +1,6 @@
 """Hunts the ops of torch's operator database, which should be right, and lists each one that does not pass.
 
-    python -m benchmarks.hunt.false_alarms [--verbose] [-k TEXT] [--seed N]
+    python -m benchmarks.hunt.false_alarms [--count N] [--verbose] [-k TEXT] [--seed N]
 
 Each op runs in float32 on one sample. Its reference is its decomposition where the precision benchmark has
 one, and its own float64 run otherwise. A failure may be a real fault of torch: `--verbose` prints the
@@ -10,6 +10,7 @@ shrunk test, to tell by.
 from __future__ import annotations
 
 import pickle
+import random
 import statistics
 import tempfile
 import textwrap
@@ -142,12 +143,16 @@ def report(hunted: dict[str, Result], written: dict[str, Result], verbose: bool)
 
 
 def main() -> None:
-    arguments = flags(__doc__, held_out=False).parse_args()
+    parser = flags(__doc__, held_out=False)
+    parser.add_argument("--count", type=int, default=0, help="only this many ops, chosen at random")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         plain = op_tests(folder, arguments.seed, arguments.k)
+        random.Random(0).shuffle(plain)
+        plain = plain[-arguments.count :]
         if not plain:
             raise SystemExit("No op is selected.")
         hunted = run_tests([test | {"hunt": True} for test in plain], folder, arguments.seed)
