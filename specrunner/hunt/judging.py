@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import dis
 import math
+import re
 import resource
 import sys
 import sysconfig
@@ -21,7 +22,7 @@ from torch import Tensor
 
 from specrunner.core.findings import NotFinite
 from specrunner.core.hunts import MOST_ENTRIES, REFUSED
-from specrunner.core.mismatches import Inaccurate, Mismatches, ValuesDiffer
+from specrunner.core.mismatches import GRADIENT, Inaccurate, Mismatches, ValuesDiffer
 from specrunner.core.results import Status, Verdict, passed
 from specrunner.core.tolerances import UNWRITTEN, epsilon, least_precise
 from specrunner.hunt.attempts import not_counted
@@ -31,13 +32,14 @@ from specrunner.runtime.errors import BuildError, OpRaised, describe, is_plumbin
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, dtype_named, is_inexact, widened
-from specrunner.runtime.torch_internals import Interceptor
+from specrunner.runtime.torch_internals import Interceptor, OperatorNames
 from specrunner.runtime.trial import Trial, code_of, run_check
 
 MEMORY_ALLOWANCE = 2**31
 """How many bytes a variation on a CPU may allocate, beyond the most that its worker had used before."""
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _HALVINGS = 16
+_FACTORISATIONS = re.compile(r"svd|eig|qr|_lu(_|$)|solve|cholesky|inv(_ex|erse)?$|lstsq|det$|ldl|matrix_exp")
 _MOST_OPERATORS = 6000
 
 
@@ -129,7 +131,9 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
         if len(differing) == len(verdict.finding.found) and all(map(_outgrew_tolerance, differing)):
             return not_counted("The written tolerance is too tight for values of this size.")
         cause = verdict.finding.cause
-        if isinstance(cause, Inaccurate) and (_is_slight(cause) or not _fails_on_other_draws(trial)):
+        if isinstance(cause, Inaccurate) and (
+            _is_excused(trial, cause, differing[0]) or not _fails_on_other_draws(trial)
+        ):
             return not_counted("It loses some precision, but no more than a right op may on such inputs.")
         return _unless_repeatable(trial)
     if _has_empty_input(trial):
@@ -139,16 +143,28 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
     return None if trial.check.manifest.has_reference else _unless_finite(trial)
 
 
-def _is_slight(cause: Inaccurate) -> bool:
-    """On extreme inputs, right algorithms lose a digit more than the limits for ordinary ones allow.
+def _is_excused(trial: Trial, cause: Inaccurate, first: ValuesDiffer) -> bool:
+    """On extreme inputs, right algorithms lose more digits than the limits for ordinary ones allow.
 
-    float32 and float64 have digits to spare, so that is no finding there.
+    float32 and float64 have digits to spare, so there a hunt reports only a large loss that nothing explains.
     """
     if epsilon(cause.dtype) > epsilon("float32") or not cause.is_confirmed or cause.detour:
         return False
     if cause.factor is not None:
-        return bool(abs(cause.factor - 1) < 4 * epsilon(cause.dtype) ** 0.5)
-    return cause.roundings < 16 * cause.limit
+        is_slight = abs(cause.factor - 1) < 4 * epsilon(cause.dtype) ** 0.5
+    else:
+        is_slight = cause.roundings < 16 * cause.limit
+    # Among many kinks, rounding puts a few on their other side.
+    is_at_kinks = first.part.phrase == GRADIENT and first.wrong < first.total / 100
+    return is_slight or is_at_kinks or _factorises(trial)
+
+
+def _factorises(trial: Trial) -> bool:
+    """The signs of singular vectors are arbitrary, and a varied matrix is often nearly singular."""
+    subject = trial.subject()
+    with OperatorNames() as operators:
+        subject.forward()
+    return any(map(_FACTORISATIONS.search, operators.names))
 
 
 def _fails_on_other_draws(trial: Trial) -> bool:

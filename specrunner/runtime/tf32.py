@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from specrunner.runtime.reruns import Computation
-from specrunner.runtime.torch_internals import Interceptor
+from specrunner.runtime.torch_internals import OperatorNames
 
 _OPERATORS = {
     "conv": re.compile(r"convolution"),
@@ -31,15 +31,5 @@ def uses_tf32(computation: Computation) -> bool:
     """Whether it calls an operator of such a kind. It is run again to see, where any kind is."""
     if not (kinds := kinds_in_tf32(computation.subject.device)) or not (rerun := computation.in_own_dtype):
         return False
-    rerun.attempt(context=(seen := _Operators()))
+    rerun.attempt(context=(seen := OperatorNames()))
     return any(_OPERATORS[kind].search(name) for kind in kinds for name in seen.names)
-
-
-class _Operators(Interceptor):
-    def __init__(self) -> None:
-        super().__init__()
-        self.names: set[str] = set()
-
-    def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
-        self.names.add(name)
-        return op(*args, **kwargs)

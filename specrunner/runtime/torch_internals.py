@@ -94,6 +94,18 @@ class Interceptor(TorchDispatchMode):
         return self.call(func.overloadpacket.__name__, func, args, kwargs or {})
 
 
+class OperatorNames(Interceptor):
+    """Notes the name of each operator that runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
+        self.names.add(name)
+        return op(*args, **kwargs)
+
+
 def overloads_of(op: Any) -> list[Overload]:
     """The overloads of a registered operator or a `custom_op`, and none for anything else."""
     if isinstance(op, CustomOpDef):
