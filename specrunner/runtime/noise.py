@@ -162,8 +162,8 @@ def _rounding(seed: int, size: float, is_normwise: bool) -> Perturbation:
         if is_random and is_normwise:
             return (tensor + shares * size_of(tensor)).to(tensor.dtype)
         if not is_random and not tensor.is_complex():
-            # The ones of a mask, and labels, are exact in any dtype.
-            shares = shares.masked_fill((tensor == tensor.round()) & (tensor.abs() <= 16), 0)
+            # The ones of a mask, labels, and halves are exact in any dtype.
+            shares = shares.masked_fill((2 * tensor == (2 * tensor).round()) & (tensor.abs() <= 16), 0)
         return (tensor * (1 + shares)).to(tensor.dtype)
 
     return perturb

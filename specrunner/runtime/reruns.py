@@ -85,6 +85,11 @@ class Rerun:
         tensors = self.subject.arguments.tensors().items()
         return any(is_inexact(tensor.dtype) and name not in self._is_random for name, tensor in tensors)
 
+    @property
+    def has_random_values(self) -> bool:
+        """Whether any input or weight was drawn at random."""
+        return bool(self._is_random)
+
     def drawn(self, name: str) -> Tensor | None:
         """The starting values of an input or a weight, if they were drawn at random."""
         entries = as_entries(self._start.get(name)) if name in self._is_random else None

@@ -252,6 +252,8 @@ class _AccuracyTest:
         """Takes more samples of the noise before it gives a failure, so that a pass costs few runs."""
         sides = self.sides
         sampler = NoiseSampler(self.rerun, sides.pairs, self.dtype)
+        # Inputs that the author wrote may be there to test just such a point as the half that `round` gets.
+        may_jump = self.rerun.has_random_values
         is_large = min(self.results[0][part].numel() for part in sides.differing) >= 256
         outcome = self._judged(sampler.take(1 if is_large else 3), allow_jumps=False)
         if not isinstance(outcome, WithinRounding):
@@ -261,10 +263,10 @@ class _AccuracyTest:
                 sampler.allow_for_normwise_rounding()
             if self.judges_both and (ours := sides.wide[0]) and ours is not self.rerun:
                 sampler.allow_for(NoiseSampler(ours, sides.pairs, self.dtype).take(3))
-            outcome = self._judged(sampler.take(_THOROUGH_SAMPLES), allow_jumps=True)
+            outcome = self._judged(sampler.take(_THOROUGH_SAMPLES), allow_jumps=may_jump)
         if isinstance(outcome, Inaccurate) and outcome.place and (own := sides.wide[bool(outcome.side)]):
             sampler.allow_for_intermediates(own)
-            outcome = self._judged(sampler.noise, allow_jumps=True)
+            outcome = self._judged(sampler.noise, allow_jumps=may_jump)
         if not isinstance(outcome, WithinRounding):
             return outcome
         # An op whose results change from call to call would have had that counted as noise.

@@ -39,6 +39,6 @@ def test_hypothesis_finds_a_fault_of_sizes():
 
 
 def test_ops_of_the_database_become_tests_that_run(tmp_path):
-    results = run_tests(false_alarms.tests(tmp_path, seed=0, text="softmax"), tmp_path)
+    results = run_tests(false_alarms.op_tests(tmp_path, seed=0, text="softmax"), tmp_path)
     assert {"softmax", "log_softmax", "masked.softmax"} <= results.keys()
     assert {result.verdict.status for result in results.values()} == {Status.PASSED}

@@ -38,8 +38,12 @@ _READERS: dict[str, Callable[[], object]] = {
 
 # Their threads wait for work, and a new worker for each case would load a compiler or a model each time.
 _OWNERS_OF_IDLE_THREADS = ("torch.", "tqdm.", "concurrent.", "multiprocessing.")
-_WORK_OF_POOL_THREADS = {"concurrent.futures.thread": "work_item", "multiprocessing.pool": "task"}
-"""For each module with a thread pool, the variable in which a thread's loop holds what it is working on."""
+_WORK_OF_POOL_THREADS = {
+    ("concurrent.futures.thread", "_worker"): "work_item",
+    ("multiprocessing.pool", "worker"): "task",
+    ("multiprocessing.pool", "_handle_tasks"): "taskseq",
+}
+"""For each loop of a thread pool, by module and name, the variable that holds what it is working on."""
 # A thread that has handed over its result needs a moment to get back to waiting, or to end.
 _SETTLE_POLLS, _SETTLE_POLL_SECONDS = 25, 0.001
 
@@ -114,13 +118,14 @@ def _has_many_open_files() -> bool:
 
 
 def _busy_threads() -> set[threading.Thread]:
-    return {thread for thread in threading.enumerate() if not _is_idle(thread)}
+    # Newest first, since work moves from a pool's dispatching thread to its older ones.
+    return {thread for thread in reversed(threading.enumerate()) if not _is_idle(thread)}
 
 
 def _is_idle(thread: threading.Thread) -> bool:
     code: Any = vars(thread).get("_target") or type(thread)
     module = str(getattr(code, "__module__", ""))
-    if module in _WORK_OF_POOL_THREADS and code.__name__ in ("worker", "_worker"):
+    if variable := _WORK_OF_POOL_THREADS.get((module, getattr(code, "__name__", ""))):
         # The queue comes first, since work moves from there into the loop's variable.
         queues = vars(thread).get("_args", ())
         if any(isinstance(each, queue.SimpleQueue) and not each.empty() for each in queues):
@@ -128,5 +133,5 @@ def _is_idle(thread: threading.Thread) -> bool:
         frame: FrameType | None = sys._current_frames().get(thread.ident or 0)
         while frame and frame.f_code is not code.__code__:
             frame = frame.f_back
-        return frame is None or frame.f_locals.get(_WORK_OF_POOL_THREADS[module]) is None
+        return frame is None or frame.f_locals.get(variable) is None
     return module.startswith(_OWNERS_OF_IDLE_THREADS)

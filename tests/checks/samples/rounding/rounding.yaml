@@ -83,6 +83,11 @@ tests:
     op: x.max(-1).values
     inputs: {x: {shape: [4, 16], pattern: ties}}
     checks: [matches: {op: x.amax(-1)}]
+  - name: "failed: a jump at a written input is no rounding"
+    op: torch.round
+    dtypes: [float64, float32]
+    inputs: {x: {values: [20.5, 100.2, 300.1]}}
+    checks: [expect: {equals: [21, 100, 300]}]
   - name: "passed: ties in topk"
     op: x.topk(200).values
     dtype: bfloat16
