@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import ROOT, run_specs
 
+pytestmark = pytest.mark.slow
+
 SUITES = ROOT / "specs" / "suites"
 
 

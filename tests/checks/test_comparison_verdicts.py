@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import named_tests, run_specs, write
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = Path(__file__).parent / "samples" / "comparisons"
 TESTS = [
     pytest.param(spec.name, test, id=f"{spec.stem}: {test['name']}")
@@ -48,7 +50,6 @@ def test_counting_memory_prints_nothing(outcome):
     assert outcome.result("passed: all bounds").stderr == ""
 
 
-@pytest.mark.slow
 def test_a_sweep_of_200_rows_names_its_one_cause_once(tmp_path):
     spec = """
         tests:

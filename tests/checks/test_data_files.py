@@ -12,6 +12,8 @@ import torch
 
 from tests.support import run_specs, write
 
+pytestmark = pytest.mark.slow
+
 STATE = {"weight": torch.tensor([[1.0, 2.0]]), "bias": torch.tensor([3.0])}
 SUFFIXES = ("pt", "safetensors", "npz")
 NEVER_LOADED = "never loaded"

@@ -8,6 +8,8 @@ import torch
 
 from tests.support import ROOT, run_specs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="needs a C++ compiler")
 @pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="the bug is one of torch 2.13")

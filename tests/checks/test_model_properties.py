@@ -8,6 +8,8 @@ import torch
 from specrunner.runtime.error_maps import error_map
 from tests.support import named_tests, run_specs
 
+pytestmark = pytest.mark.slow
+
 SPEC = Path(__file__).parent / "samples" / "models" / "properties.yaml"
 
 

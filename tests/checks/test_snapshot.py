@@ -22,6 +22,8 @@ from specrunner.runtime.snapshots import changed, fingerprints
 from tests.checks.test_data_files import Trap
 from tests.support import run_specs, write
 
+pytestmark = pytest.mark.slow
+
 FORMAT_1 = Path(__file__).parent / "samples" / "snapshots_format_1"
 DAMAGE = ("truncated", "empty", "pickle", "foreign", "swapped", "incomplete", "newer", "pointer")
 SPEC = Template(f"""
