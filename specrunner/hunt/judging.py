@@ -22,7 +22,7 @@ from torch import Tensor
 
 from specrunner.core.findings import NotFinite
 from specrunner.core.hunts import MOST_ENTRIES, REFUSED
-from specrunner.core.mismatches import GRADIENT, Inaccurate, Mismatches, ValuesDiffer
+from specrunner.core.mismatches import GRADIENT, Inaccurate, Mismatches, OtherFunction, ValuesDiffer
 from specrunner.core.results import Status, Verdict, passed
 from specrunner.core.tolerances import UNWRITTEN, epsilon, least_precise
 from specrunner.hunt.attempts import not_counted
@@ -131,6 +131,12 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
         if len(differing) == len(verdict.finding.found) and all(map(_outgrew_tolerance, differing)):
             return not_counted("The written tolerance is too tight for values of this size.")
         cause = verdict.finding.cause
+        if (
+            isinstance(cause, OtherFunction)
+            and cause.in_float64
+            and all(map(_is_minute, (cause.in_float64, *differing)))
+        ):
+            return not_counted("It differs no more than a kernel that computes in float32 inside may.")
         if isinstance(cause, Inaccurate) and (
             _is_excused(trial, cause, differing[0]) or not _fails_on_other_draws(trial)
         ):
@@ -141,6 +147,10 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
     if isinstance(verdict.finding, NotFinite):
         return not_counted("The true result is too large for the dtype.") if _overflows(trial) else None
     return None if trial.check.manifest.has_reference else _unless_finite(trial)
+
+
+def _is_minute(mismatch: ValuesDiffer) -> bool:
+    return mismatch.passing_atol < 1e-4 * max(mismatch.largest, 1)
 
 
 def _is_excused(trial: Trial, cause: Inaccurate, first: ValuesDiffer) -> bool:

@@ -25,6 +25,7 @@ from specrunner.runtime.torch_internals import Interceptor
 _FAR = 4
 """Each perturbation is also tried this many times as large, the other way, to tell a slope from a jump."""
 _TIE_BREAK = 2.0**-30
+_MOST_FROM_SAVED = 1e-3
 
 
 @dataclass
@@ -100,7 +101,11 @@ class NoiseSampler:
             runs = (self._rerun.attempt(context=_perturbing_saved(each)) for each in self._roundings(seed))
             self._add(found, *runs)
         for part in self._gradients:
-            self.noise[part].least = found[part].typical().clamp_min(self.noise[part].least)
+            typical = found[part].typical()
+            if self._epsilon <= epsilon("float32"):
+                # With so many digits, a backward that loses most of them to what it saved is itself at fault.
+                typical = typical.clamp_max(_MOST_FROM_SAVED * size_of(self._exact[part]))
+            self.noise[part].least = typical.clamp_min(self.noise[part].least)
 
     def allow_for_normwise_rounding(self) -> None:
         """Adds the noise of moving small entries as far as typical ones, as stable matrix algorithms may."""

@@ -29,7 +29,7 @@ from specrunner.core.tolerances import UNWRITTEN, RoundingLimits, epsilon, least
 from specrunner.core.wording import listed
 from specrunner.runtime.accuracy import Accuracy, measure
 from specrunner.runtime.comparison import Comparison
-from specrunner.runtime.noise import Noise, NoiseSampler, breaking_ties, keeping_ties
+from specrunner.runtime.noise import Noise, NoiseSampler, breaking_ties, keeping_ties, size_of
 from specrunner.runtime.reruns import Computation, Rerun, Results, fits
 from specrunner.runtime.tensors import is_inexact, name_of, widened
 from specrunner.runtime.tf32 import uses_tf32
@@ -131,6 +131,8 @@ class _Sides:
         """A compiled kernel may take float64 and compute in float32, which counts as refusing it."""
         ours = self.usable(self.op.in_float64)
         theirs = self.usable(self.reference.in_float64) if self.reference else None
+        if ours and theirs and self._is_broken_in_float64(ours, theirs):
+            ours = None
         self.wide = ours, theirs
         self.has_float32_inside = any(each and torch.float32 in each.narrow_dtypes for each in self.wide)
         if not ours or not theirs or any(_jumps(ours.results[p], theirs.results[p]) for p in self.differing):
@@ -139,6 +141,17 @@ class _Sides:
         if narrow[0] != narrow[1]:
             self.has_float32_inside = True
             self.wide = (None, theirs) if narrow[0] else (ours, None)
+
+    def _is_broken_in_float64(self, ours: Rerun, theirs: Rerun) -> bool:
+        """Whether a result that is right in the case's dtype is far off in float64, for which it was never
+        meant.
+        """
+        return not self.is_float64 and any(
+            _jumps(theirs.results[part], ours.results[part], 0.25)
+            and not _jumps(theirs.results[part], widened(actual), 0.05)
+            for part, (actual, _) in self.pairs.items()
+            if part not in self.differing
+        )
 
     def compared(self, ours: Results, theirs: Results) -> dict[Part, ValuesDiffer]:
         """Where two runs in float64 are outside its default tolerance."""
@@ -174,9 +187,11 @@ def _differing_in_float64(sides: _Sides, ours: Rerun, theirs: Rerun) -> dict[Par
     noise = NoiseSampler(theirs, differing, dtype).take(3)
 
     def is_noise(part: Part) -> bool:
-        found = measure(ours.results[part], theirs.results[part], None, noise[part], limits, _FLOAT64.atol)
+        exact = theirs.results[part]
+        found = measure(ours.results[part], exact, None, noise[part], limits, _FLOAT64.atol)
         # At a tie, a perturbation's jump can look like noise that is large enough to hide anything.
-        return differing[part].passing_atol < math.inf and found.passes and found.could_miss < _MOST_NOISE
+        is_small = found.could_miss < _MOST_NOISE or size_of(exact) < _FLOAT64.atol
+        return differing[part].passing_atol < math.inf and found.passes and is_small
 
     return {part: mismatch for part, mismatch in differing.items() if not is_noise(part)}
 

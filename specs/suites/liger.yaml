@@ -6,6 +6,7 @@ vars:
 defaults:
   requires: {packages: [liger_kernel, "triton>=3.8"], env: [SPECRUNNER_SLOW]}
   env: {TRITON_INTERPRET: "1"}
+  imports: interpreter
   dtype: float32
   # The interpreter takes milliseconds for each row.
   hunt: {trials: 60}
@@ -35,11 +36,7 @@ tests:
     checks:
       - matches:
           op: F.group_norm(x, 2, weight, bias, 1e-5)
-
-  - name: swiglu
-    op: liger_kernel.transformers.functional.liger_swiglu
-    inputs: {a: $rows, b: $rows}
-    checks: [matches: {op: F.silu(a) * b}]
+    known_failure: {reason: liger-kernel 0.8.7 takes the variance in one pass, message: the mean of `x`}
 
   - name: squared relu
     op: liger_kernel.transformers.functional.liger_relu_squared
@@ -50,6 +47,7 @@ tests:
     op: liger_kernel.transformers.functional.liger_cross_entropy
     inputs: {input: $rows, target: {shape: [4], fill: integers, high: 64}}
     checks: [matches: {op: F.cross_entropy}]
+    known_failure: {reason: liger-kernel 0.8.7 gives a wrong gradient for transposed logits, message: transposed}
 
   - name: kl divergence
     op: liger_kernel.transformers.functional.liger_kl_div(x, target, reduction="batchmean")

@@ -52,6 +52,25 @@ def max_for_every_tie(x):
     return top[:, 0] + ((x - x.detach()) * (x == top)).sum(-1)
 
 
+class NormalTail(torch.autograd.Function):
+    """The log of the normal distribution function. Its backward subtracts two huge numbers."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x, result := torch.special.log_ndtr(x))
+        return result
+
+    @staticmethod
+    def backward(ctx, gradient):
+        x, result = ctx.saved_tensors
+        return gradient * (-result - x * x / 2).exp() / (2 * torch.pi) ** 0.5
+
+
+def garbage_in_float64(x, weight):
+    """Like a kernel that takes float64, and never writes its second result in it."""
+    return rms_norm(x, weight), weight * (x.dtype is not torch.float64)
+
+
 class Cache:
     def __init__(self, keys):
         self.layers = [{"keys": keys}]

@@ -88,6 +88,15 @@ tests:
     dtypes: [float64, float32]
     inputs: {x: {values: [20.5, 100.2, 300.1]}}
     checks: [expect: {equals: [21, 100, 300]}]
+  - name: "failed: a backward that loses all digits to its saved output"
+    op: narrow_ops.NormalTail
+    dtype: float32
+    inputs: {x: {shape: [256], fill: uniform, low: -10000, high: -5000}}
+    checks: [matches: {dtype: float64}]
+  - name: "passed: a kernel that is not meant for float64"
+    op: narrow_ops.garbage_in_float64(x, weight)
+    inputs: *norm
+    checks: [matches: {op: "(narrow_ops.plain_rms(x, weight), weight * 1)", gradients: false}]
   - name: "passed: ties in topk"
     op: x.topk(200).values
     dtype: bfloat16
