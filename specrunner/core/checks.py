@@ -293,3 +293,6 @@ class Check:
         dtype = self.compared_dtype(setup, *dtypes)
         rule = self.tolerance_rule(setup) or tolerances.EXACT
         return rule.bounds(dtype, self.tolerance(dtype, setup.dtype))
+
+
+AGAINST_FLOAT64 = Check("matches", {"dtype": "float64"})

@@ -20,7 +20,8 @@ import psutil
 import torch
 from torch import Tensor
 
-from specrunner.core.findings import NotFinite
+from specrunner.core.checks import AGAINST_FLOAT64
+from specrunner.core.findings import NotFinite, WrongGradient
 from specrunner.core.hunts import MOST_ENTRIES, REFUSED
 from specrunner.core.mismatches import GRADIENT, Inaccurate, Mismatches, OtherFunction, ValuesDiffer
 from specrunner.core.results import Status, Verdict, passed
@@ -146,7 +147,22 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
         return not_counted("An input is empty.")
     if isinstance(verdict.finding, NotFinite):
         return not_counted("The true result is too large for the dtype.") if _overflows(trial) else None
+    if isinstance(verdict.finding, WrongGradient) and _is_only_rounding(trial):
+        return not_counted("The gradient is right in float64, and as accurate as its own dtype allows.")
     return None if trial.check.manifest.has_reference else _unless_finite(trial)
+
+
+def _is_only_rounding(trial: Trial) -> bool:
+    """Where a gradient nearly cancels, as that of a norm over one entry does, rounding can be all that is
+    left.
+    """
+    if epsilon(trial.setup.dtype) <= epsilon("float64"):
+        return False
+    wide = dataclasses.replace(trial, setup=dataclasses.replace(trial.setup, dtype="float64"), subjects=[])
+    compared = dataclasses.replace(
+        trial, case=dataclasses.replace(trial.case, check=AGAINST_FLOAT64), subjects=[]
+    )
+    return run_check(wide).status is Status.PASSED and not judge(compared).status.is_bad
 
 
 def _is_minute(mismatch: ValuesDiffer) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from specrunner.core.findings import Crash, Timeout
-from specrunner.core.wording import joined_with
 from specrunner.hunt.attempts import Attempts, Outcome
 from specrunner.hunt.calls import NAN_IN_EMPTY, ZEROS_IN_EMPTY
 from specrunner.hunt.changes import Change, Variation, joined
@@ -49,7 +48,7 @@ class Shrinker:
         if not (needed := self._needed):
             return "Fails when the written inputs are run again."
         words = [each.words for each in needed]
-        sentence = f"Fails when {', and '.join(words) if len(words) == 2 else joined_with('and', words)}."
+        sentence = f"Fails when {(', and ' if len(words) == 2 else '; and ').join(words)}."
         without = [self._known.get(tuple(other for other in needed if other != each)) for each in needed]
         if len(needed) == 1 or not all(each and each.passed for each in without):
             return sentence

@@ -92,6 +92,17 @@ tests:
     op: x.relu().max(-1).values
     hunt: {vary: [values], trials: 20}
     checks: [gradcheck, matches: {op: "x.clamp_min(0).amax(-1)"}]
+  - name: "passed: a gradient that cancels in float32"
+    op: x / (x.pow(2).mean(-1, keepdim=true) + 1e-6).sqrt()
+    dtype: float32
+    hunt: {vary: [sizes, values], trials: 60}
+    inputs: {x: {shape: [2, 4], fill: uniform, low: -0.733, high: 0.5}}
+    checks: [gradcheck]
+  - name: "failed: a wrong gradient in float32"
+    description: "the first axis of `x` is 1; The gradient for `x`"
+    op: x.sin() + (x - x.detach()) * (len(x) == 1)
+    dtype: float32
+    checks: [gradcheck]
   - name: "passed: dropout draws by layout"
     op: F.dropout
     hunt: {vary: [layouts, reuse], trials: 15}
