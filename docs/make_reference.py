@@ -19,7 +19,9 @@ _INTRODUCTION = """\
 # Reference
 
 Every key of a spec. [The spec language](spec-language.md) explains how they work together, and
-`specrunner explain KEY` prints one of these entries in the terminal."""
+`specrunner explain KEY` prints one of these entries in the terminal.
+
+Each check that compares numbers also takes a [`tolerance`](#tolerance), which wins over the test's."""
 
 
 def schema() -> str:
@@ -37,12 +39,12 @@ def schema() -> str:
 
 def page() -> str:
     """The text of reference.md."""
-    blocks = [_INTRODUCTION]
+    blocks = [_INTRODUCTION, f"A key that takes a dtype has the same choices everywhere. {_dtype_choices()}"]
     for heading, keys in sections().items():
         blocks.append(f"## {heading}")
         # Checks and values have a heading each, which a table above them would only repeat.
         if heading in ("File", "Test"):
-            blocks.append(_table(keys, ""))
+            blocks.append(_table(map(_linked, keys), ""))
             keys = tuple(key for key in keys if key.children)
         for key in keys:
             blocks += _details(key)
@@ -52,7 +54,17 @@ def page() -> str:
 def _details(key: Key) -> Iterator[str]:
     yield f"### `{key.path}`"
     yield _meaning(key)
-    yield _table(walk(key.children), f"{key.path}.")
+    if children := [child for child in walk(key.children) if child.name != "tolerance"]:
+        yield _table(children, f"{key.path}.")
+
+
+def _linked(key: Key) -> Key:
+    """A key with a section of its own is described there."""
+    return Key(key.path, f"See [below](#{key.path}).") if key.children else key
+
+
+def _dtype_choices() -> str:
+    return next(key.facts[0] for key in sections()["Test"] if key.path == "dtypes")
 
 
 def _table(keys: Iterable[Key], prefix: str) -> str:
@@ -63,7 +75,7 @@ def _table(keys: Iterable[Key], prefix: str) -> str:
 
 
 def _meaning(key: Key) -> str:
-    return " ".join([key.description, *key.facts])
+    return " ".join([key.description, *(fact for fact in key.facts if fact != _dtype_choices())])
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 """The docs are true: their specs run, and their links and flags exist."""
 
 import re
+import textwrap
 
 import pytest
+import torch
 import typer
+from PIL import Image
 
 from specrunner.cli import app
-from tests.support import ROOT, run_specs, write
+from tests.support import ROOT, cli, run_specs, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -29,7 +32,19 @@ FILES = {name: text for page in PAGES for name, text in files_of(page).items()}
 
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
-    return run_specs(write(tmp_path_factory.mktemp("docs"), FILES), "--update-snapshots")
+    folder = write(tmp_path_factory.mktemp("docs"), FILES)
+    save_cats(folder / "specs/recipes")
+    return run_specs(folder)
+
+
+def save_cats(folder):
+    """The files that the recipe for a saved model names: a picture, and a model that calls it a cat."""
+    (folder / "cats").mkdir()
+    Image.linear_gradient("L").rotate(90).save(folder / "cats/ginger.jpg")
+    scores = torch.nn.Linear(3, 1000)
+    scores.bias.data[281] = 100
+    model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), scores)
+    torch.export.save(torch.export.export(model, (torch.rand(1, 3, 224, 224),)), folder / "classifier.pt2")
 
 
 @pytest.mark.slow
@@ -40,6 +55,19 @@ def test_a_spec_ends_as_its_page_says(outcome, spec):
     problems = [*invalid, *(verdict for verdict in verdicts if verdict.status.is_bad)]
     assert verdicts or invalid
     assert bool(problems) == spec.endswith("-fails.yaml"), problems
+
+
+@pytest.mark.slow
+def test_the_readmes_hunt_prints_what_it_shows_and_its_shrunk_test_fails(tmp_path):
+    (_, spec), (_, session) = BLOCK.findall(PAGES[0].read_text())[:2]
+    command, shown = session.split("\n", 1)
+    arguments = command.split()[2:]
+    printed = cli(write(tmp_path, {arguments[-1]: spec}), *arguments).stdout
+    assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), printed, re.DOTALL), printed
+
+    shrunk = textwrap.dedent(printed[printed.index('  - name: "') : printed.index("  Rerun:")])
+    again = run_specs(write(tmp_path, {"specs/shrunk.yaml": f"tests:\n{shrunk}"}))
+    assert [result.verdict.status for result in again.run.results] == ["failed"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
