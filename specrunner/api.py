@@ -91,21 +91,24 @@ class Runner:
         fail_on: str = "any",
         fail_on_flaky: bool = False,
     ) -> Run:
-        """Runs a plan, and sends its events to the subscribers. Stops after `max_failures` bad cases.
+        """Runs a plan, and sends its events to the subscribers. Stops after `max_failures` failures.
 
         `baseline` is the JSON results of an earlier run. With `fail_on="new"`, failures that it has too do
-        not count.
+        not count, towards `max_failures` either.
         """
         from specrunner.conclusion import Conclusion, Policy
 
+        policy = Policy.of(baseline, fail_on, fail_on_flaky)
         conclusion = Conclusion(
             plan,
-            Policy.of(baseline, fail_on, fail_on_flaky),
+            policy,
             list_snapshots=self._update_snapshots,
             prune_snapshots=self._prune_snapshots,
         )
         told = [conclusion.before(subscriber) for subscriber in subscribers]
-        session = Session(plan, told, max_failures=max_failures, allow_empty=allow_empty)
+        session = Session(
+            plan, told, max_failures=max_failures, is_failure=policy.failure_test(), allow_empty=allow_empty
+        )
         ended = _outside_any_loop(lambda: self._loop.run(session.run(self._engine)), session.interrupt)
         return conclusion.of(ended)
 

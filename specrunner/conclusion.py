@@ -39,8 +39,18 @@ class Policy:
 
         return cls(read_run(Path(baseline)), os.fspath(baseline), FailOn(fail_on), fail_on_flaky)
 
+    def failure_test(self) -> Callable[[Result], bool]:
+        """A function that says, while the run goes on, whether a result makes it fail."""
+        run = Run((), fail_on=self.fail_on, fail_on_flaky=self.fail_on_flaky)
+        if self.baseline is None:
+            return run.counts_against
+        from specrunner.report.baseline import marked
+
+        earlier = {result.case.id: result for result in self.baseline.results}
+        return lambda result: run.counts_against(marked(run, result, earlier.get(result.case.id)))
+
     def applied(self, run: Run, is_gone: Callable[[Result], bool]) -> Run:
-        """The run under this policy. `is_gone` is as for `compared`."""
+        """The run under this policy. `is_gone` says whether a case of the baseline no longer exists."""
         run = replace(run, fail_on=self.fail_on, fail_on_flaky=self.fail_on_flaky)
         if self.baseline is None:
             return run

@@ -387,7 +387,10 @@ def _equals(
         if sides[1] is None and isinstance(comparison.cause, Inaccurate) and comparison.cause.side:
             # The op is accurate, and a written number has no arithmetic whose precision could be at fault.
             comparison.cause, comparison.mismatches = None, found
-    verdict = comparison.verdict(*_advice_on_decimals(comparison))
+    verdict = comparison.verdict()
+    # After the worst entry and before the tolerance, since it is the better remedy.
+    details = (*verdict.details[:1], *_advice_on_decimals(comparison), *verdict.details[1:])
+    verdict = dataclasses.replace(verdict, details=details)
     # `equals: null` and `equals: []` are statements too, though they hold no number.
     return passed() if verdict.status is Status.ERROR and described in (None, []) else verdict
 

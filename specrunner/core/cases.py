@@ -70,7 +70,7 @@ def trains(setup: Setup, case: Case) -> bool:
 
 def why_not_hunted(setup: Setup, case: Case) -> str | None:
     """A note for a case that asks for a hunt, and cannot have one."""
-    if case.hunt and case.check.has_fixed_answer:
+    if case.hunt and case.check.has_fixed_answer(setup):
         return (
             "Not hunted: "
             f"`{case.check.name}` states a fixed answer here, which holds only for the written inputs."

@@ -17,7 +17,7 @@ from specrunner.core.modes import (
 )
 from specrunner.core.setups import Setup
 from specrunner.core.tolerances import Bounds, Tolerance, ToleranceRule
-from specrunner.core.values import Formula, parts_of
+from specrunner.core.values import RESULT_NAMES, Value, names_in
 
 Settings: TypeAlias = Mapping[str, Any]
 
@@ -90,11 +90,21 @@ def _single_run_tolerance(settings: Settings, mode: str) -> ToleranceRule:
 
 
 def _expects_fixed_answer(settings: Settings) -> bool:
-    formulas = [each for each in parts_of([settings.get("equals")]) if isinstance(each, Formula)]
-    follows_inputs = any(each.names - {"torch", "np", "math"} for each in formulas)
-    return bool(settings.keys() & {"shape", "min", "max", "class", "holds", "decimals"}) or (
-        "equals" in settings and not follows_inputs
-    )
+    return bool(settings.keys() & {"shape", "min", "max", "class", "holds", "decimals"})
+
+
+def _follows_the_op(expected: Value, setup: Setup) -> bool:
+    """Whether `expected` is worked out from something that the op is given or gives, as `x * 2` is."""
+
+    def reached(values: Iterable[Any]) -> set[str]:
+        names = names_in(values)
+        while more := names_in(setup.given[name] for name in names & setup.given.keys()) - names:
+            names |= more
+        return names
+
+    passed = {**setup.inputs, **setup.options}
+    given_to_op = reached([setup.op, setup.call, *passed.values()]) & setup.given.keys()
+    return not reached([expected]).isdisjoint({*passed, *given_to_op, *RESULT_NAMES})
 
 
 def _gradient_conflicts(settings: Settings) -> Iterator[str]:
@@ -238,9 +248,11 @@ class Check:
         """The check's definition."""
         return self.plugin or BUILT_IN[self.name]
 
-    @property
-    def has_fixed_answer(self) -> bool:
-        """See `Manifest.has_fixed_answer`."""
+    def has_fixed_answer(self, setup: Setup) -> bool:
+        """Whether what it expects holds only for the written inputs, as `equals: [1, 2]` does."""
+        has_equals = self.manifest is BUILT_IN["expect"] and "equals" in self.settings
+        if has_equals and not _follows_the_op(self.settings["equals"], setup):
+            return True
         answer = self.manifest.has_fixed_answer
         return answer(self.settings) if callable(answer) else answer
 

@@ -208,7 +208,10 @@ class Run:
 
     @property
     def stopped_at_old_failures(self) -> bool:
-        """Whether `--max-failures` left cases unfinished though no failure counts. They may hide new ones."""
+        """Whether `-x` left cases unfinished though no failure counts. Those cases may hide new failures.
+
+        That happens when shards ran with no baseline, and `merge` is given one.
+        """
         return (
             self.fail_on is FailOn.NEW
             and not (self.fatal or self.signal)

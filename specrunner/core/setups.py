@@ -99,6 +99,11 @@ class Setup:
         return mode_of(self.parallel, self.train)
 
     @property
+    def named(self) -> dict[str, Value]:
+        """`inputs`, `options` and `given` as one mapping."""
+        return {**self.inputs, **self.options, **self.given}
+
+    @property
     def device_kind(self) -> str:
         """The device without its index, such as `cuda`."""
         return self.device.partition(":")[0]

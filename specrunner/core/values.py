@@ -9,6 +9,9 @@ from typing import Any, TypeAlias
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aiff")
 
+RESULT_NAMES = frozenset({"output", "model", "grad", "loss", "rank", "world_size", "replica"})
+"""What a formula under `expect` can use, besides the test's own values."""
+
 
 class DeviceName(str):
     """What `$device` stands for. It reaches the op as the `torch.device` that the case runs on."""
@@ -174,6 +177,11 @@ def parts_of(values: Iterable[Any]) -> list[Any]:
         elif kind is Formula:
             parts += part.variables.values()
     return parts
+
+
+def names_in(values: Iterable[Any]) -> set[str]:
+    """The names that the formulas inside `values` use."""
+    return {name for part in parts_of(values) if type(part) is Formula for name in part.names}
 
 
 def saved_model_in(op: Op) -> Saved | None:

@@ -9,7 +9,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from specrunner.core.cases import Case, Job, Plan
@@ -46,11 +46,14 @@ class Session:
         subscribers: Sequence[Subscriber],
         *,
         max_failures: int | None = None,
+        is_failure: Callable[[Result], bool] = lambda result: result.verdict.status.is_bad,
         allow_empty: bool = False,
     ) -> None:
+        """The run stops after `max_failures` results for which `is_failure` holds."""
         self._plan = plan
         self._subscribers = subscribers
         self._max_failures = max_failures
+        self._is_failure = is_failure
         self._allow_empty = allow_empty
         self._results: dict[int, Result] = {}
         self._failures = 0
@@ -153,7 +156,7 @@ class Session:
             raise RuntimeError(f"{result.case.id} was reported twice.")
         self._results[result.case.order] = result
         self._emit(CaseFinished(result))
-        self._failures += result.verdict.status.is_bad
+        self._failures += self._is_failure(result)
         if self._failures == self._max_failures:
             self._stop(f"the run stopped after {counted(self._failures, 'failure')}")
 

@@ -13,6 +13,7 @@ from specrunner.core.findings import STACK_HEADING
 from specrunner.core.modes import MODES
 from specrunner.core.results import KNOWN_FAILURE, Result, Status, Verdict
 from specrunner.core.setups import Setup
+from specrunner.core.values import TensorValue, parts_of
 
 DEVICE_ERROR = "DeviceError"
 # Another attempt cannot mend the spec.
@@ -88,8 +89,7 @@ def device_used(setup: Setup, case: Case) -> str:
     """The case's device or, for one on the CPU, a GPU that its check, a tensor or another key asks for."""
     if setup.device != "cpu":
         return setup.device
-    values = (*setup.inputs.values(), *setup.options.values(), *setup.given.values())
-    traits = filter(None, (getattr(value, "traits", None) for value in values))
+    traits = (part.traits for part in parts_of(setup.named.values()) if isinstance(part, TensorValue))
     named = (case.check.settings.get("device"), *setup.device_map.values(), *(each.device for each in traits))
     return next(
         (name for name in named if name not in (None, "cpu")), "cuda" if setup.requires.gpus else "cpu"

@@ -15,7 +15,7 @@ from specrunner.core.checks import BUILT_IN
 from specrunner.core.hunts import Hunt
 from specrunner.core.modes import MODES, ONE_PROCESS_MODES, TRAINING_MODES, Parallel
 from specrunner.core.setups import Setup, Train, mode_of
-from specrunner.core.values import Call, Computed, Dict, Formula, Saved, parts_of, saved_model_in
+from specrunner.core.values import Call, Computed, Dict, Formula, Saved, names_in, parts_of, saved_model_in
 from specrunner.plan.setups import PlannedCheck
 from specrunner.spec.files import WrittenTest
 from specrunner.spec.nodes import Entries, Node, Problem
@@ -56,7 +56,7 @@ def ineffective_settings(
     if setup.call and "model" not in setup.call.names:
         message = "`call` does not use `model`, so the op would never run. Write it like `model(x)`."
         yield Problem(test.place("call"), message)
-    if setup.call and "model" in {**setup.inputs, **setup.options, **setup.given}:
+    if setup.call and "model" in setup.named:
         message = "In `call`, `model` is the op, so no value can have that name. Rename the value."
         yield Problem(test.place("call"), message)
     if setup.settings.default_dtype not in (None, "float64", *_CAST_BY_AUTOCAST):
@@ -127,7 +127,7 @@ def _is_nameless_tensor(setup: Setup, checks: tuple[PlannedCheck, ...]) -> bool:
 def _has_something_to_cast(setup: Setup) -> bool:
     return setup.dtype in _CAST_BY_AUTOCAST or any(
         part.traits.dtype in _CAST_BY_AUTOCAST
-        for part in parts_of([setup.inputs, setup.options, setup.given])
+        for part in parts_of(setup.named.values())
         if hasattr(part, "traits")
     )
 
@@ -156,10 +156,6 @@ def _ineffective_parallel_keys(parallel: Parallel, steps: int) -> Iterator[tuple
 GROUPS = ("inputs", "options", "given")
 
 
-def _names_in(values: Iterable[Any]) -> set[str]:
-    return {name for part in parts_of(values) if type(part) is Formula for name in part.names}
-
-
 def place_of(test: WrittenTest, *path: str) -> Node:
     """The key at `path`, or the nearest one above it that is written out."""
     place, node = test.place(path[0]), test.get(path[0])
@@ -186,7 +182,7 @@ def conflicts(test: WrittenTest, fields: Mapping[str, Any]) -> Iterator[Problem]
                 )
                 yield Problem(place_of(test, group, name), message)
             if type(value) in (Computed, list, Dict, Call):
-                needs[name] = _names_in([value])
+                needs[name] = names_in([value])
     if not any(needs.values()):
         return
     try:
@@ -297,7 +293,7 @@ class Usage:
             return
         train = [getattr(setup.train, name) for name in Train.__slots__] if setup.train else []
         settings = [each.check.settings for each in checks]
-        names = _names_in([*(getattr(setup, name) for name in Setup.__slots__), *train, *settings])
+        names = names_in([*(getattr(setup, name) for name in Setup.__slots__), *train, *settings])
         for group in GROUPS:
             for name in getattr(setup, group):
                 is_used = name in names or (is_passed and group != "given")

@@ -54,7 +54,7 @@ def _top_level_names(jobs: Sequence[Job]) -> dict[tuple[str, ...], set[str]]:
             if isinstance(part, Name | Call):
                 names[setup.import_paths].add(part.dotted.partition(".")[0])
             elif isinstance(part, Formula):
-                modules = part.names.difference(setup.inputs, setup.options, setup.given, ["output"])
+                modules = part.names.difference(setup.named, ["output"])
                 names[setup.import_paths].update("numpy" if each == "np" else each for each in modules)
     return names
 

@@ -399,8 +399,7 @@ class _TestExpansion:
 
 
 def _shapes(setup: Setup) -> list[tuple[int, ...]]:
-    values = [*setup.inputs.values(), *setup.options.values(), *setup.given.values()]
-    return [part.shape for part in parts_of(values) if isinstance(part, Filled)]
+    return [part.shape for part in parts_of(setup.named.values()) if isinstance(part, Filled)]
 
 
 def _reason(mark: dict[str, Any] | None) -> str | None:

@@ -20,7 +20,7 @@ def compared(run: Run, old: Run, name: str, is_gone: Callable[[Result], bool]) -
     `is_gone` is asked about each of that run's results that this one lacks, since it may only be left out.
     """
     earlier = {result.case.id: result for result in old.results}
-    results = tuple(_marked(run, result, earlier.pop(result.case.id, None)) for result in run.results)
+    results = tuple(marked(run, result, earlier.pop(result.case.id, None)) for result in run.results)
     then, now = ({**each.properties, "seed": str(each.seed)} for each in (old, run))
     changed = {
         key: (then[key], value)
@@ -37,7 +37,8 @@ def compared(run: Run, old: Run, name: str, is_gone: Callable[[Result], bool]) -
     return replace(run, results=results, baseline=Baseline(name, gone, changed), warnings=warnings)
 
 
-def _marked(run: Run, now: Result, then: Result | None) -> Result:
+def marked(run: Run, now: Result, then: Result | None) -> Result:
+    """One result of `run`, with how it has changed since `then`, the same case's result in the baseline."""
     change = _change(run, now, then)
     before = ""
     if change and then:

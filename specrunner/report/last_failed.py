@@ -65,7 +65,7 @@ def remember_failures(event: Event) -> None:
 
 def _after(run: Run, before: list[Pending]) -> list[Pending]:
     """A pass with other random inputs says nothing about a failure, so only the same seed clears one."""
-    failed = {result.case.id for result in run.results if result.verdict.status.is_bad}
+    failed = {result.case.id for result in run.results if run.is_bad(result)}
     not_run = {result.case.id for result in run.results if result.verdict.kind == NOT_RUN}
     ran = {result.case.id for result in run.results} - not_run if before else set()
     same = next((each for each in before if each.seed == run.seed), Pending(run.seed))

@@ -87,7 +87,7 @@ def interruption(run: Run) -> str | None:
     if run.signal is None:
         return (
             f"The run stopped at failures that the baseline has too, with {left} unfinished. "
-            "Those may hide new ones, so leave out -x and --max-failures."
+            "Those may hide new failures. Give `run` the same --baseline and --fail-on, or leave out -x."
         )
     cause = "Ctrl-C" if run.signal == signal.SIGINT else signal.Signals(run.signal).name
     return f"The run was interrupted by {cause}, with {left} unfinished."

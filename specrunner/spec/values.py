@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from specrunner.core.values import (
+    RESULT_NAMES,
     Call,
     Chain,
     Computed,
@@ -45,7 +46,6 @@ from specrunner.spec.wording import closest, listed, quoted, shown
 from specrunner.spec.words import UNSIGNED
 
 _SOURCES = ("shape", "values", "file", "formula", "dict")
-_RESULTS = frozenset({"output", "model", "grad", "loss", "rank", "world_size", "replica"})
 _CALL = re.compile(r"[-(\s]*[\w.]+\(")
 _PREDEFINED = re.compile(r"(?<![\w.$])(?:torch|nn|F|np|math)\.\w")
 _MODEL_FILE = re.compile(r"[\w./-]*[/-][\w.-]+\.(?:pt2|pth?|onnx)")
@@ -109,7 +109,7 @@ def _is_formula(node: Scalar, scope: Scope) -> bool:
     if words.number_in(text) is not None or words.dtype_named(text) or expressions.is_arithmetic(node):
         return False
     first_words = re.findall(r"(?<![\w.$])[^\W\d]\w*", text)
-    known = [word in _RESULTS or scope.is_named_value(word) for word in first_words]
+    known = [word in RESULT_NAMES or scope.is_named_value(word) for word in first_words]
     if node.plain:
         return any(known) or bool(_CALL.match(text) or _PREDEFINED.search(text))
     # Inside { } a formula with a comma needs quotes. `"x"` and `"x-ray"` are text all the same.

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.inputs import Arguments, Values
+from specrunner.runtime.layouts import EMBEDDED_LAYOUTS
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import arrange
@@ -97,7 +98,8 @@ class Batch:
                 # In proportion, so that flattened labels stay with their samples.
                 first, last = (bound * self.lengths[name] // self.size for bound in (start, end))
                 part = narrowed(part, self.axes[name], first, last - first)
-                if layout := self.values.traits[name].layout:
+                # The other layouts are given to the copies that the op is called with.
+                if (layout := self.values.traits[name].layout) and layout not in EMBEDDED_LAYOUTS:
                     part = arrange(part, layout, name)
             return part.requires_grad_(tensor.requires_grad)
 
@@ -126,5 +128,6 @@ def _redrawn(subject: Subject, values: Values) -> Arguments:
         return own.named[name] if has_module else values.named(name)
 
     return Arguments(
-        *({name: value(name) for name in group} for group in (own.inputs, own.options, own.given))
+        *({name: value(name) for name in group} for group in (own.inputs, own.options, own.given)),
+        layouts=own.layouts,
     )

@@ -93,7 +93,7 @@ class Lockstep:
             f"Some differences were no larger than rounding makes them in {self._reference.name} itself, "
             "as at a ReLU's kink. float64 is a stricter test."
         )
-        return dataclasses.replace(verdict, data=data, notes=(note,) * self._needed_slack)
+        return dataclasses.replace(verdict, data={**verdict.data, **data}, notes=(note,) * self._needed_slack)
 
     def _compare_evaluation(
         self, ranks: Sequence[Step], replica: int, turn: int, own: LossAndGradients

@@ -24,6 +24,7 @@ from specrunner.runtime.errors import (
     describe,
     from_exception,
     is_out_of_memory,
+    message_of,
     op_code,
     own_frames,
     type_names,
@@ -289,7 +290,7 @@ def failure_of(error: BaseException, where: str, hints: Iterable[str] = ()) -> F
     if verdict.kind not in (INTERNAL_ERROR, "SpecError"):
         verdict = placed(verdict, where, *hints)
     if isinstance(error, OpRaised) and (verdict.status is Status.FAILED or is_out_of_memory(error.error)):
-        return Failure(verdict, tuple(type_names(error.error)), str(error.error))
+        return Failure(verdict, tuple(type_names(error.error)), message_of(error.error))
     return Failure(verdict)
 
 

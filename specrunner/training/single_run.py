@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch.distributed import HashStore  # type: ignore[attr-defined]
 
 from specrunner.core.setups import Train
-from specrunner.runtime.errors import OpRaised
+from specrunner.runtime.errors import OpRaised, message_of
 from specrunner.runtime.trial import Trial
 from specrunner.training.context import RankContext, SimulatedGroup, use_loopback
 from specrunner.training.following import Compare, Follower
@@ -71,7 +71,7 @@ class SingleRun(Follower):
 
     def _start_again_in_a_group(self, raised: OpRaised) -> None:
         """Only for an op that insists: in a group, this run shares the mistakes of its distributed path."""
-        if NO_PROCESS_GROUP not in str(raised.error) or self._group:
+        if NO_PROCESS_GROUP not in message_of(raised.error) or self._group:
             raise raised
         use_loopback()
         dist.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)

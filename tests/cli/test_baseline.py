@@ -76,7 +76,25 @@ def test_cases_that_are_left_out_are_not_gone_and_old_failures_can_pass(folder):
 
 
 def test_stopping_at_an_old_failure_never_hides_a_new_one(folder):
-    assert run_specs(folder, "--baseline", "old.json", "--fail-on", "new", "-x", "-j1").code == 1
+    assert run_specs(folder, "-x", "-j1", "--shard", "1/1").result("other cause").verdict.kind == "NotRun"
+    done = cli(folder, "merge", "results.json", "--baseline", "old.json", "--fail-on", "new")
+    assert done.returncode == 1
+    assert "may hide new failures" in done.stdout
+
+
+def test_a_run_stops_only_at_a_failure_that_counts(folder):
+    flags = ["--baseline", "old.json", "--fail-on", "new", "-x", "-j1"]
+    done = run_specs(folder, *flags)
+    assert done.code == 1
+    assert [result.verdict.status for result in done.run.results] == [
+        "failed",
+        "failed",
+        "skipped",
+        "skipped",
+    ]
+    done = run_specs(folder, *flags, "--exclude", "other cause")
+    assert done.code == 0
+    assert [result.verdict.status for result in done.run.results] == ["failed", "passed", "passed"]
 
 
 @pytest.mark.parametrize(
@@ -104,3 +122,5 @@ def test_a_flaky_case_can_fail_the_run(tmp_path):
     done = run_specs(write(tmp_path, files), "--fail-on-flaky")
     assert (done.code, done.result("a").flaky) == (1, True)
     assert json.loads((tmp_path / "results.json").read_text())["exit_code"] == 1
+    remembered = json.loads((tmp_path / ".specrunner" / "last-failed.json").read_text())
+    assert remembered["seeds"][0]["failed"] == [done.result("a").case.id]

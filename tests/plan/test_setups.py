@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from specrunner.core.cases import why_not_hunted
 from specrunner.core.modes import Fault, Parallel
 from specrunner.core.setups import Requirements, Setup, TorchSettings, Train
 from specrunner.core.tolerances import Tolerance
 from specrunner.core.values import Call, Name, Stored, Written
+from specrunner.execute.tasks import device_used
 from specrunner.plan import make_plan
 from tests.spec.samples import cases, message, one_test, plan_of, setup, setups
 from tests.support import write
@@ -159,3 +161,32 @@ def test_import_folders_start_at_the_spec(tmp_path):
     write(tmp_path, {"specs/a.yaml": one_test("seed: 0", "paths: ../src"), "src/ops.py": ""})
     (job,) = make_plan([str(tmp_path / "specs")]).jobs
     assert job.setup.import_paths == (str(tmp_path / "specs"), str(tmp_path / "src"), str(Path.cwd()))
+
+
+@pytest.mark.parametrize(
+    ("keys", "equals", "is_hunted"),
+    [
+        ("given: {want: {values: [1, 2]}}", "want", False),
+        ("given: {one: {values: [1]}, want: {formula: one * 2}}", "want", False),
+        ("", "F.relu(torch.ones(2))", False),
+        ("", "mylib.table()", False),
+        ("", "F.relu(x)", True),
+        ("", "output.flip(0)", True),
+        ("given: {want: {formula: x * 2}}", "want", True),
+        ("given: {w: {shape: [2]}}\n    call: model(x, w)", "w * 2", True),
+    ],
+)
+def test_equals_is_hunted_only_if_it_follows_the_op(keys, equals, is_hunted):
+    (job,) = plan_of(
+        "tests:\n  - name: a\n    op: ops.f\n    hunt: true\n    inputs: {x: {shape: [2]}}\n"
+        f"    {keys}\n    checks:\n      - expect:\n          equals: {equals}"
+    ).jobs
+    assert job.cases[0].problem is None
+    assert (why_not_hunted(job.setup, job.cases[0]) is None) == is_hunted
+
+
+@pytest.mark.parametrize("written", ["%s", "[%s]", "{dict: {a: %s}}"])
+def test_a_tensor_on_a_gpu_is_found_at_any_depth(written):
+    value = written % "{shape: [2], device: cuda}"
+    (job,) = plan_of(f"tests: {{name: a, op: abs, inputs: {{x: {value}}}}}").jobs
+    assert device_used(job.setup, job.cases[0]) == "cuda"

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from specrunner.core.wording import listed
 from specrunner.runtime.device_maps import owner
-from specrunner.runtime.errors import Explained, OpRaised, op_code, spec_code
+from specrunner.runtime.errors import Explained, OpRaised, message_of, op_code, spec_code
 from specrunner.runtime.names import resolve
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.torch_internals import DDP_IGNORED
@@ -119,7 +119,7 @@ def _advice_on_sync_batchnorm() -> Iterator[None]:
     try:
         yield
     except OpRaised as raised:
-        if "SyncBatchNorm layers only work" not in str(raised.error):
+        if "SyncBatchNorm layers only work" not in message_of(raised.error):
             raise
         headline = (
             "DDP refuses `nn.SyncBatchNorm` on a CPU. Set `sync_batchnorm: true` to run ours in its place."

@@ -87,7 +87,7 @@ tests:
     tolerance: {atol: 1}
     checks: [expect: {equals: 0.1234, decimals: 4}]
   - name: "failed: a rounded number is told about decimals"
-    description: "write `decimals: 4`"
+    description: "write `decimals: 4` beside `equals`.\nThe tolerance is"
     op: torch.sigmoid
     inputs: {x: {values: 3}}
     checks: [expect: {equals: 0.9526}]
