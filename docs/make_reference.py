@@ -39,7 +39,7 @@ def schema() -> str:
 
 def page() -> str:
     """The text of reference.md."""
-    blocks = [_INTRODUCTION, f"A key that takes a dtype has the same choices everywhere. {_dtype_choices()}"]
+    blocks = [_INTRODUCTION, f"Every key that takes a dtype accepts the same ones. {_dtype_choices()}"]
     for heading, keys in sections().items():
         blocks.append(f"## {heading}")
         # Checks and values have a heading each, which a table above them would only repeat.
