@@ -23,6 +23,11 @@ class Call:
     arguments: Any
     places: list[int]
 
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        """The op under test is torch's function, as if a spec had named it and given it `options`."""
+        return self.function
+
     def __call__(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         leaves, structure = pytree.tree_flatten(self.arguments)
         for place, tensor in zip(self.places, tensors, strict=True):

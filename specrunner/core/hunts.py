@@ -13,6 +13,8 @@ from specrunner.core.findings import Finding
 from specrunner.core.setups import Setup
 
 FAMILIES = ("sizes", "values", "layouts", "memory", "reuse", "steps")
+CALL_FAMILIES = ("layouts", "memory", "reuse")
+"""Those that keep the numbers, and change how the op is called."""
 MOST_ENTRIES = 2**21
 """No variation's inputs are larger than this, or than twice the written ones."""
 NOT_COUNTED = "NotCounted"
@@ -101,7 +103,7 @@ class Hunt:
 
     def families(self, *, trains: bool) -> list[str]:
         """Those of `vary` that apply to a check which judges a training, or to one that does not."""
-        others = ("layouts", "memory", "reuse") if trains else ("steps",)
+        others = CALL_FAMILIES if trains else ("steps",)
         return [each for each in self.vary if each not in others]
 
 

@@ -58,7 +58,7 @@ class ValuesDiffer(Mismatch):
     is_small: bool = False
     """Rounding could explain the difference."""
     largest: float = 0.0
-    """The size of the largest expected entry. It is infinite if one is NaN."""
+    """The size of the largest expected entry. Infinite if one is not finite, unless both sides have -inf."""
 
     def headline(self) -> str:
         both_nan = ": both hold NaN, which equals nothing" * ("nan" in self.actual and "nan" in self.expected)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
 
 from specrunner.core.findings import Crash, NotFinite, Raised, Timeout
-from specrunner.core.hunts import NOT_COUNTED, REFUSED, Variant
-from specrunner.core.results import Status, Verdict
+from specrunner.core.hunts import CALL_FAMILIES, NOT_COUNTED, REFUSED, Variant
+from specrunner.core.results import INTERNAL_ERROR, Status, Verdict
 from specrunner.core.setups import Train
 from specrunner.hunt.changes import Variation, applied
 from specrunner.hunt.described import entry_count
@@ -35,6 +36,8 @@ class Outcome:
     verdict: Verdict
     variant: Variant
     """What gave that verdict."""
+    unjudged: tuple[str, ...] = ()
+    """The families about which a pass says nothing."""
 
     @property
     def passed(self) -> bool:
@@ -62,7 +65,7 @@ class Attempts:
     written: Variant
     trains: bool
     seconds: float
-    """How long the written inputs took.
+    """The least time that inputs of the written size took, since the first run also starts the worker.
 
     It only tells a hang from a variation that is slow because it is large.
     """
@@ -86,7 +89,9 @@ class Attempts:
             if outcome.failed or outcome.refused:
                 return outcome
             outcomes.append(outcome)
-        return max(outcomes, key=lambda each: each.passed)
+        # Of two checks, only the second compares the op with and without these families' changes.
+        unjudged = () if outcomes[-1].passed else CALL_FAMILIES
+        return dataclasses.replace(max(outcomes, key=lambda each: each.passed), unjudged=unjudged)
 
     def _variants(self, variation: Variation, timeout: float | None) -> list[Variant]:
         varied = applied(self.written, variation)
@@ -103,9 +108,15 @@ class Attempts:
         return [Variant(setup, varied.check), compared]
 
     async def _verdict(self, variant: Variant, purpose: Purpose, fresh: bool) -> Verdict:
+        clock = time.monotonic()
         verdict = await self.execute(variant, purpose, fresh=fresh)
+        if verdict.status is Status.PASSED and _work(variant) >= _work(self.written):
+            self.seconds = min(self.seconds, time.monotonic() - clock)
         if isinstance(verdict.finding, Timeout) and self._may_be_slow(variant):
             return not_counted("It was too large to end within the timeout.")
+        if verdict.kind == INTERNAL_ERROR:
+            # It says nothing about the op, and its kind gets it a note.
+            return dataclasses.replace(verdict, status=Status.SKIPPED)
         if not isinstance(verdict.finding, Crash | Timeout):
             return _of_training(verdict) if self.trains else verdict
         if variant.check.manifest.has_reference:
@@ -116,11 +127,12 @@ class Attempts:
         return verdict
 
     def _may_be_slow(self, variant: Variant) -> bool:
-        sizes = [
-            entry_count(each.setup) * (each.setup.train or Train()).steps for each in (variant, self.written)
-        ]
-        growth = sizes[0] / max(sizes[1], 1)
+        growth = _work(variant) / max(_work(self.written), 1)
         return growth > 4 and self.seconds * growth**2 > variant.setup.timeout
+
+
+def _work(variant: Variant) -> int:
+    return entry_count(variant.setup) * (variant.setup.train or Train()).steps
 
 
 def _without_layouts(variation: Variation) -> Variation:

@@ -8,7 +8,7 @@ from typing import Any
 
 from specrunner.core.hunts import Variant
 from specrunner.hunt.changes import Change, TensorChange, Variation, applied, joined, together_and_alone
-from specrunner.hunt.described import Described, named_values, with_traits
+from specrunner.hunt.described import Described, with_traits
 from specrunner.hunt.sizes import Resize
 
 _LAYOUTS = {
@@ -72,8 +72,8 @@ class EarlierCall(Change):
         )
 
     def stress(self, written: Variant, variation: Variation) -> dict[str, Any]:
-        later = named_values(applied(written, variation).setup)
-        earlier = named_values(applied(written, joined(variation, self.resizes)).setup)
+        later = applied(written, variation).setup.named
+        earlier = applied(written, joined(variation, self.resizes)).setup.named
         return {"after": {name: value for name, value in earlier.items() if value != later[name]}}
 
     def simpler(self) -> Iterator[Change]:

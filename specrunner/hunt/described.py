@@ -43,23 +43,14 @@ def tensors_of(setup: Setup) -> list[Described]:
     """The tensors under `inputs`, `options` and `given`, also those in lists and dicts."""
     return [
         Described(name, root, value, shape_of(value), _kind(name, value, setup))
-        for root, whole in named_values(setup).items()
+        for root, whole in setup.named.items()
         for name, value in _tensors_in(whole, root)
     ]
 
 
-def named_values(setup: Setup) -> dict[str, Value]:
-    """`inputs`, `options` and `given` as one mapping."""
-    return {name: value for group in GROUPS for name, value in getattr(setup, group).items()}
-
-
 def entry_count(setup: Setup) -> int:
     """How many entries the tensors of known shape have in all."""
-    shapes = (
-        shape_of(value)
-        for root, whole in named_values(setup).items()
-        for _, value in _tensors_in(whole, root)
-    )
+    shapes = (shape_of(value) for root, whole in setup.named.items() for _, value in _tensors_in(whole, root))
     return sum(math.prod(shape) for shape in shapes if shape is not None)
 
 

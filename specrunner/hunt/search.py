@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from specrunner.core.cases import Case, trains
+from specrunner.core.findings import Raised
 from specrunner.core.hunts import FAMILIES, FoundByHunt, Hunt, Variant
-from specrunner.core.results import Status, Verdict, verdict_of
+from specrunner.core.results import INTERNAL_ERROR, Status, Verdict, verdict_of
 from specrunner.core.setups import Setup
 from specrunner.core.wording import abridged, counted
 from specrunner.hunt.attempts import Attempts, Executor, Outcome
@@ -47,6 +48,7 @@ class _Search:
         self.by_family: Counter[str] = Counter()
         self.refusals: list[tuple[Variation, str]] = []
         self.reasons: Counter[str] = Counter()
+        self.own_bugs: list[str] = []
 
     async def verdict(self, written: Verdict) -> Verdict:
         has_clipped = False
@@ -58,10 +60,12 @@ class _Search:
             self.variations.note(counted=outcome.passed, refused=outcome.refused)
             if outcome.passed:
                 self.passes += 1
-                self.by_family.update({change.family for change in variation})
+                self.by_family.update({change.family for change in variation} - set(outcome.unjudged))
                 has_clipped |= outcome.verdict.data.get("clipping_fired", True)
             elif outcome.refused:
                 self.refusals.append((variation, outcome.verdict.headline))
+            elif outcome.verdict.kind == INTERNAL_ERROR:
+                self.own_bugs.append(outcome.verdict.headline)
             else:
                 self.reasons[outcome.verdict.headline] += 1
         notes = [note for note in written.notes if not (has_clipped and note.startswith("Clipping"))]
@@ -83,6 +87,8 @@ class _Search:
         elif self.passes < max(min(5, tried / 2), tried / 10):
             reason = f" Most often: {self.reasons.most_common(1)[0][0]}" if self.reasons else ""
             yield f"HARDLY ANYTHING WAS HUNTED: only {self.passes} of {tried} variations counted.{reason}"
+        if self.own_bugs:
+            yield f"{counted(len(self.own_bugs), 'variation')} could not be judged. {self.own_bugs[0]}"
         for message, variations in itertools.islice(self._by_message().items(), 3):
             example = " and ".join(each.words for each in min(variations, key=len) if each.family != "memory")
             when = f", as when {example}" if example else ""
@@ -124,7 +130,8 @@ class _Search:
         final = confirmed or shrinker.outcome
         test = spelled_test(f"{self.test_name}, found by a hunt", final.variant.setup, final.variant.check)
         found, conditions = final.verdict, shrinker.conditions()
-        finding = FoundByHunt(final.variant, conditions, found.headline, found.details, test)
+        details = (*found.details, *_advice_on_limits(found))
+        finding = FoundByHunt(final.variant, conditions, found.headline, details, test)
         data = {**found.data, "hunt": self._data() | {"conditions": conditions, "test": test}}
         verdict = verdict_of(finding, kind=found.kind, notes=(*found.notes, *notes), data=data)
         return dataclasses.replace(verdict, status=found.status)
@@ -153,3 +160,8 @@ class _Search:
             yield joined(
                 variation, [EarlierCall(tuple(each for each in resizes if isinstance(each, Resize)))]
             )
+
+
+def _advice_on_limits(verdict: Verdict) -> Iterator[str]:
+    if isinstance(verdict.finding, Raised) and verdict.finding.stage == "forward":
+        yield "If the op is meant to refuse such inputs, list its message: `hunt: {refuses: [WORDS]}`."

@@ -1,5 +1,4 @@
-"""Chooses the next variation. The order follows from the seed and from what counted so far, never from the
-clock.
+"""Chooses the next variation, from the seed and from what counted so far, and never from the clock.
 
 Single changes come first, the families in turn and the likeliest first. Every third variation, and all of
 them once the single changes are used up, combines changes that counted alone. As in pairwise testing, it is
@@ -16,6 +15,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from specrunner.core.hunts import MOST_ENTRIES, Hunt, Variant
+from specrunner.core.setups import Setup
+from specrunner.core.values import Formula, names_in
 from specrunner.hunt import calls
 from specrunner.hunt.changes import Change, Variation, applied, joined
 from specrunner.hunt.described import entry_count, tensors_of
@@ -38,11 +39,12 @@ class Variations:
         self._written, self._trains = written, trains
         self._families = hunt.families(trains=trains)
         self._random = random.Random(written.setup.seed)
-        self._tensors = [each for each in tensors_of(written.setup) if each.root not in hunt.keep]
+        keep = {*hunt.keep, *(() if trains else _never_received(written.setup))}
+        self._tensors = [each for each in tensors_of(written.setup) if each.root not in keep]
         self._entries = entry_count(written.setup)
         self._has_reference = written.check.manifest.has_reference
-        variables = [each for each in hunt.variables if each.name not in hunt.keep]
-        kept = [each for each in tensors_of(written.setup) if each.root in hunt.keep]
+        variables = [each for each in hunt.variables if each.name not in keep]
+        kept = [each for each in tensors_of(written.setup) if each.root in keep]
         self._dimensions = [
             each
             for each in dimensions_of(written, self._tensors, variables)
@@ -199,7 +201,11 @@ class Variations:
     def _may_part(self, dimension: Dimension) -> bool:
         """Only another op can say that two tensors' sizes are independent, since a kernel may not check."""
         is_one_tensor = len({name for name, _ in dimension.axes}) == 1 and len(dimension.axes) > 1
-        return self._has_reference and ("op" in self._written.check.settings or is_one_tensor)
+        reference = self._written.check.settings.get("op")
+        # A formula accepts any size of a tensor that it does not use.
+        roots = {each.root for each in dimension.tensors if each.name in dict(dimension.axes)}
+        reads_all = not isinstance(reference, Formula) or roots <= set(reference.names)
+        return self._has_reference and ((reference is not None and reads_all) or is_one_tensor)
 
     def _keeps(self, dimension: Dimension, names: Iterable[str]) -> bool:
         assert dimension.variable
@@ -215,6 +221,14 @@ class Variations:
         )
 
 
+def _never_received(setup: Setup) -> set[str]:
+    """The `given` values that only a check uses. The op cannot follow a change in them."""
+    used = names_in([setup.op, setup.call, dict(setup.inputs), dict(setup.options)])
+    while more := names_in(setup.given[name] for name in used & setup.given.keys()) - used:
+        used |= more
+    return setup.given.keys() - used
+
+
 def _in_turn(streams: list[Iterator[_Item]]) -> Iterator[_Item]:
     while streams:
         for stream in list(streams):
@@ -225,9 +239,7 @@ def _in_turn(streams: list[Iterator[_Item]]) -> Iterator[_Item]:
 
 
 def _pairs_in(variation: Variation) -> set[tuple[Hashable, Hashable]]:
-    """Sizes count by their kind, so that a few variations can bring each kind together with all other
-    changes.
-    """
+    """Sizes count by their kind, such as small and odd, so that a few variations cover all pairs."""
 
     def kind(change: Change) -> Hashable:
         if not isinstance(change, Resize):

@@ -163,7 +163,7 @@ def compare_gradients(
 def has_written_nan(subject: Subject) -> bool:
     """Whether the author fed the op a NaN, so that one in its results is no accident."""
     setup = subject.setup
-    described = {**setup.inputs, **setup.options, **setup.given}
+    described = setup.named
     return any(
         (entries := as_entries(leaf)) is not None and bool((entries != entries).any())
         for name, value in subject.arguments.named.items()

@@ -50,11 +50,13 @@ class Comparison:
     pairs: dict[Part, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """The actual and the expected tensor of each part that was compared."""
     cause: Cause | None = None
+    """Why rounding does not explain the mismatches, once `allow_for_rounding` has looked."""
     data: dict[str, Any] = field(default_factory=dict)
-    """Both of these are set by `rounding.allow_for_rounding`."""
+    """Figures for the JSON results."""
     layers: Layers | None = None
+    """The first layer that differs."""
     place: str = ""
-    """Both as in `Mismatches`."""
+    """A sentence to open the headline with, such as `Position 3 changes when position 4 does.`"""
     exact: set[Part] = field(default_factory=set)
     """Parts to which no tolerance applies."""
     resolution: float = 0.0
@@ -163,7 +165,8 @@ class Comparison:
         is_small = gap <= self.resolution or (
             is_inexact(actual.dtype) and could_be_rounding(dtype, gap, largest)
         )
-        largest = largest if bool(widened(expected).isfinite().all()) else math.inf
+        is_masked = (widened(expected) == -math.inf) & ~wrong
+        largest = largest if bool((widened(expected).isfinite() | is_masked).all()) else math.inf
         self.mismatches.append(
             ValuesDiffer(part, self.other, count, actual.numel(), *entry, bounds, *passing, is_small, largest)
         )

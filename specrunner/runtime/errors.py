@@ -64,6 +64,11 @@ class OpRaised(Exception):
         self.stage = stage
         self.error = error
 
+    @property
+    def is_in_backward(self) -> bool:
+        """Whether the forward had accepted the inputs."""
+        return self.stage.startswith("backward")
+
 
 @contextmanager
 def op_code(stage: str) -> Iterator[None]:

@@ -169,8 +169,8 @@ def _misplaced(parameters: _Parameters, inputs: Sequence[str]) -> str:
         if name in parameters.positional and (wanted := parameters.positional.index(name)) != position:
             return (
                 f"`{name}` is input {position + 1}, but it is the op's parameter {wanted + 1} "
-                f"({', '.join(parameters.positional)}). Inputs are passed in the order written: "
-                "reorder it, or move it to `options`."
+                f"({', '.join(parameters.positional)}). Inputs are passed in the order written, so "
+                "put them in the op's order, or move this one to `options`."
             )
     return ""
 

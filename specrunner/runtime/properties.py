@@ -89,9 +89,7 @@ class Model:
         return self.result()
 
     def others(self, name: str, axis: int) -> Tensor:
-        """Other valid entries for a tensor: those of the next draw or, if they are fixed, its own moved
-        along.
-        """
+        """Other valid entries for a tensor: those of the next draw, or its own rolled if they are fixed."""
         own, other = self.tensors[name], self._next_draw[name].detach()
         if other.shape != own.shape or torch.allclose(other.to(own.dtype), own, rtol=0.02):
             other = own.roll(1, axis)
@@ -245,8 +243,20 @@ class Property:
 
     def success(self, comparison: Comparison, claim: str) -> Verdict:
         """The verdict once all comparisons have passed. It names what was looked at."""
-        verdict = comparison.verdict(notes=self.notes, data=self.data)
+        verdict = comparison.verdict(notes=(*self.notes, *self._on_other_results()), data=self.data)
         return verdict if verdict.status.is_bad else replace(verdict, headline=f"`{self.name}` {claim}.")
+
+    def _on_other_results(self) -> list[str]:
+        """Beside logits, the rest of an output is caches and hidden states, which nobody asks about."""
+        if "of" in self.trial.settings or self.name in ("output", "output.logits"):
+            return []
+        others = [
+            name
+            for name, each in _by_name(self.first_output).items()
+            if name != self.name and isinstance(each, Tensor) and self._has_axis(each)
+        ]
+        note = f"Only `{self.name}` was checked, and not {listed(others, 3)}. Pick another part with `of`."
+        return [note] if others else []
 
     def _part(self, relation: Relation) -> Part:
         circumstance = relation.circumstance.replace("{", "{{").replace("}", "}}")

@@ -45,7 +45,7 @@ def with_op(setup: Setup, op: Op) -> Setup:
 
     A formula replaces the test's `call` too, and one that names `model` is a call of the test's own op.
     """
-    named = {**setup.inputs, **setup.options, **setup.given}
+    named = setup.named
     if isinstance(op, Formula) and "model" in op.names and "model" not in named:
         return dataclasses.replace(setup, call=op)
     if op != setup.op:

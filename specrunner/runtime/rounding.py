@@ -143,9 +143,7 @@ class _Sides:
             self.wide = (None, theirs) if narrow[0] else (ours, None)
 
     def _is_broken_in_float64(self, ours: Rerun, theirs: Rerun) -> bool:
-        """Whether a result that is right in the case's dtype is far off in float64, for which it was never
-        meant.
-        """
+        """Whether a result is right in the case's dtype, but far off in float64."""
         return not self.is_float64 and any(
             _jumps(theirs.results[part], ours.results[part], 0.25)
             and not _jumps(theirs.results[part], widened(actual), 0.05)

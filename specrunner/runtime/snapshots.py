@@ -60,7 +60,7 @@ class Snapshot:
     gradients: bool
     inputs: Mapping[str, Any]
     weights: Mapping[str, Any]
-    """Both of these are fingerprints."""
+    """Fingerprints of the weights, as `inputs` holds those of the inputs."""
 
 
 def write(path: Path, snapshot: Snapshot) -> None:

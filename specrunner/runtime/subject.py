@@ -53,9 +53,7 @@ class Subject:
         seed_globals(setup.seed if op_seed is None else op_seed, device)
         self.model = build_op(setup.op, self.values if draw == 0 else Values(setup, device, 0, wide=wide))
         self.perturb: Callable[[Tensor], Tensor] | None = None
-        """Changes each tensor that a check makes, such as an incoming gradient, to measure what rounding it
-        does.
-        """
+        """While noise is measured, this moves the tensors that a check makes, such as incoming gradients."""
         self.aliases: Mapping[str, str] = {}
         """Other names for its parameters and buffers: for a reference, those of the op."""
         self.output: Any = None

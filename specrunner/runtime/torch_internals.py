@@ -38,6 +38,8 @@ CALL_FORWARDING_FILES = frozenset(
     )
 )
 """Files whose functions only pass a call on, and so are left out of the stacks that we show."""
+OPTIMIZER_CAPTURE_CHECK = "_accelerator_graph_capture_health_check"
+"""The method by which an optimizer asks whether a GPU is capturing a graph."""
 
 # Autograd
 

@@ -11,8 +11,7 @@ import torch.distributed as dist
 
 from specrunner.execute.process.messages import Accelerator, Channel, Machine, Ready, Unusable
 from specrunner.runtime.errors import describe
-
-_CAPTURE_CHECK = "_accelerator_graph_capture_health_check"
+from specrunner.runtime.torch_internals import OPTIMIZER_CAPTURE_CHECK
 
 
 def describe_machine(channel: Channel) -> None:
@@ -67,7 +66,8 @@ def keep_optimizers_off_accelerators() -> None:
 
     Nothing can be captured before the accelerator has started, so the question can wait until then.
     """
-    check = getattr(torch.optim.Optimizer, _CAPTURE_CHECK)
+    if (check := getattr(torch.optim.Optimizer, OPTIMIZER_CAPTURE_CHECK, None)) is None:
+        return
 
     @functools.wraps(check)
     def check_once_started(optimizer: Any) -> None:
@@ -75,4 +75,4 @@ def keep_optimizers_off_accelerators() -> None:
         if not torch.compiler.is_compiling() and (torch.cuda.is_initialized() or torch.xpu.is_initialized()):
             check(optimizer)
 
-    setattr(torch.optim.Optimizer, _CAPTURE_CHECK, check_once_started)
+    setattr(torch.optim.Optimizer, OPTIMIZER_CAPTURE_CHECK, check_once_started)

@@ -41,11 +41,10 @@ def preload() -> None:
 def serve(channel: Channel) -> None:
     """Runs batches until the main process hangs up or kills this worker."""
     use_threads(1)
-    pid, leftovers = os.getpid(), Leftovers()
+    pid, state, leftovers = os.getpid(), ProcessState(), Leftovers()
     while True:
         batch: Batch = channel.receive()
         channel.send(Ready())
-        state = ProcessState()
         devices = tuple(map(torch.device, batch.devices))
         deadline = time.monotonic() + _BATCH_SECONDS
         for task in batch.tasks:

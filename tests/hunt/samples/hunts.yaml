@@ -103,6 +103,51 @@ tests:
     op: x.sin() + (x - x.detach()) * (len(x) == 1)
     dtype: float32
     checks: [gradcheck]
+  - name: "failed: a wrong entry beside masked ones"
+    description: "the last axis of `x` is 1"
+    op: F.pad(x + x.shape[1] % 2, (0, 1), value=-math.inf)
+    checks: [matches: {op: "F.pad(x, (0, 1), value=-math.inf)"}]
+  - name: "passed: a value that the op never receives is kept"
+    op: x * torch.tensor([1, 2, 3])
+    inputs: {x: {shape: [4, 3]}}
+    given: {k: {values: [1, 2, 3]}}
+    hunt: {vary: [values], trials: 30}
+    checks: [matches: {op: x * k}]
+  - name: "passed: a function of torch states its limit in C++"
+    description: "The op refuses; last dimension with stride 1"
+    op: torch.view_as_complex
+    inputs: {x: {shape: [4, 2]}}
+    hunt: {vary: [layouts], trials: 5}
+    checks: [runs]
+  - name: "failed: the same function, misused by the op"
+    description: "`x` is transposed in memory; hunt: {refuses:"
+    op: torch.view_as_complex(x).abs()
+    inputs: {x: {shape: [4, 2]}}
+    hunt: {vary: [layouts], trials: 5}
+    checks: [runs]
+  - name: "failed: a function of torch that views what it should reshape"
+    description: view size is not compatible
+    op: torch.Tensor.view
+    options: {size: [-1]}
+    hunt: {vary: [layouts], trials: 5}
+    checks: [runs]
+  - name: "passed: a backward from a saved logsumexp of large values"
+    op: x.logcumsumexp(-1)
+    dtype: float32
+    inputs: {x: {shape: [64, 32], std: 1}}
+    hunt: {vary: [values], trials: 25}
+    checks: [matches: {dtype: float64}]
+  - name: "passed: sizes stay together if the reference ignores a tensor"
+    op: torch.cat([x, other]).sin()[:len(x)]
+    inputs: {x: {shape: [5, 4]}, other: {shape: [9, 4]}}
+    hunt: {vary: [sizes], trials: 30}
+    checks: [matches: {op: x.sin()}]
+  - name: "passed: a gradient that cancels beside large ones"
+    op: (x @ w + (shift @ w).sum()).softmax(0) * x.sum(-1)
+    dtype: float32
+    inputs: {x: {shape: [7, 4]}, w: {shape: [4], std: 0.1}, shift: {shape: [3, 4]}}
+    hunt: {vary: [values], trials: 25}
+    checks: [matches: {dtype: float64}]
   - name: "passed: dropout draws by layout"
     op: F.dropout
     hunt: {vary: [layouts, reuse], trials: 15}

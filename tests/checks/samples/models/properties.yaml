@@ -20,6 +20,12 @@ tests:
     options: {attention_mask: {values: [[1, 1, 1, 1, 1]], dtype: bool}}
     checks: [causal, ignores_padding, same_with_cache, independent_samples]
 
+  - name: "passed: a second result is named as unchecked"
+    description: "Only `output[0]` was checked, and not `output[1]`"
+    op: (x.cumsum(1), x.flip(1))
+    inputs: *floats
+    checks: [causal]
+
   - name: "failed: one position peeks"
     description: "Position 3 changes when position 5 does.; The first layer whose result differs is `attention`"
     op: {small_models.Decoder: [one peek]}
