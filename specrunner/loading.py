@@ -52,7 +52,7 @@ def load(
     plan = dataclasses.replace(plan, folders=tuple(filter(os.path.isdir, paths)))
     if shard is None:
         return plan
-    from specrunner.plan.selection import shard_of
+    from specrunner.plan.shards import shard_of
 
     return shard_of(plan, *shard, timings or {})
 

@@ -29,6 +29,11 @@ class Status(StrEnum):
         """Whether it makes the run fail."""
         return self in (Status.FAILED, Status.ERROR)
 
+    @property
+    def severity(self) -> int:
+        """Higher for a worse status. An error outranks a failure, so that `known_failure` hides no crash."""
+        return (Status.PASSED, Status.SKIPPED, Status.FAILED, Status.ERROR).index(self)
+
 
 class ExitCode(IntEnum):
     """The exit codes of `specrunner run`."""
@@ -48,10 +53,12 @@ NOT_RUN = "NotRun"
 """The kind of the skip for a case that the run stopped before."""
 OUT_OF_MEMORY = "OutOfMemory"
 """The kind of the error after which a case that shared its GPU is tried again alone."""
+SPEC_ERROR = "SpecError"
+"""The kind of the error for a mistake in the spec."""
 INTERNAL_ERROR = "InternalError"
 """The kind of the error for a bug in specrunner."""
 
-# In characters. The last is for all of a verdict's details together, and likewise its notes.
+# In characters. `_LONGEST_TEXT` holds for all details of a verdict together, and again for all its notes.
 _LONGEST_HEADLINE, _LONGEST_PARAGRAPH, _LONGEST_TEXT = 4_000, 32_000, 128_000
 
 
@@ -90,6 +97,14 @@ class Verdict:
         object.__setattr__(self, "notes", _abridged_paragraphs(self.notes))
         object.__setattr__(self, "finding", _abridged_fields(self.finding))
 
+    def with_details(self, *paragraphs: str) -> Verdict:
+        """The verdict with these after its details. Empty ones are left out."""
+        return replace(self, details=(*self.details, *filter(None, paragraphs)))
+
+    def with_notes(self, *notes: str) -> Verdict:
+        """The verdict with these after its notes."""
+        return replace(self, notes=(*self.notes, *notes))
+
 
 def _abridged_paragraphs(paragraphs: tuple[str, ...]) -> tuple[str, ...]:
     kept = tuple(abridged(paragraph, _LONGEST_PARAGRAPH) for paragraph in paragraphs)
@@ -102,7 +117,7 @@ def _abridged_fields(value: Any) -> Any:
     """A finding holds the text that its verdict was worded from, and travels with it."""
     if isinstance(value, Finding) and dataclasses.is_dataclass(value):
         names = (each.name for each in dataclasses.fields(value))
-        return dataclasses.replace(value, **{name: _abridged_fields(getattr(value, name)) for name in names})
+        return replace(value, **{name: _abridged_fields(getattr(value, name)) for name in names})
     if type(value) is tuple:
         return tuple(map(_abridged_fields, value))
     return abridged(value, _LONGEST_PARAGRAPH) if isinstance(value, str) else value
@@ -326,7 +341,7 @@ def failed(headline: str, *details: str, kind: str = "CheckFailed", **fields: An
     return Verdict(Status.FAILED, headline, details, kind, **fields)
 
 
-def errored(headline: str, *details: str, kind: str = "SpecError", **fields: Any) -> Verdict:
+def errored(headline: str, *details: str, kind: str = SPEC_ERROR, **fields: Any) -> Verdict:
     """A verdict that nothing could be judged."""
     return Verdict(Status.ERROR, headline, details, kind, **fields)
 

@@ -223,9 +223,8 @@ def _delimited(data: bytes, shown: str, wanted: frozenset[str]) -> Table:
                 raise TableError(message) from None
 
     def fit(delimiter: str) -> tuple[int, int]:
-        return _header(list(itertools.islice(rows(delimiter, strict=False), 2 * _ROWS_ABOVE_HEADER)), wanted)[
-            0
-        ]
+        top = list(itertools.islice(rows(delimiter, strict=False), 2 * _ROWS_ABOVE_HEADER))
+        return _header(top, wanted)[0]
 
     delimiter = max(_DELIMITERS, key=fit)
     _require_size(text.count(delimiter) + text.count("\n"), f"`{shown}`")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from specrunner.core.cases import Case
 from specrunner.core.results import Status, Verdict, on_draw
+from specrunner.core.wording import joined_with
 
 BARRIER_TIMEOUT = "BarrierTimeout"
 
@@ -27,8 +28,7 @@ def ranks_named(ranks: Sequence[int]) -> str:
     """Such as `rank 1 and rank 3`."""
     if len(ranks) > 3:
         return f"ranks {', '.join(map(str, ranks))}"
-    *others, last = (f"rank {rank}" for rank in ranks)
-    return f"{', '.join(others)} and {last}" if others else last
+    return joined_with("and", (f"rank {rank}" for rank in ranks))
 
 
 def resumed_world_size(case: Case) -> int | None:

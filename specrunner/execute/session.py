@@ -26,6 +26,8 @@ from specrunner.core.results import (
     Status,
     Subscriber,
     Verdict,
+    errored,
+    skipped,
 )
 from specrunner.core.wording import counted
 from specrunner.execute.interface import Engine, EngineFailed, first_cause
@@ -204,9 +206,9 @@ def _why_it_cannot_go_on(error: BaseException) -> str | None:
 
 def _verdict_without_running(case: Case) -> Verdict | None:
     if case.skip is not None:
-        return Verdict(Status.SKIPPED, case.skip)
+        return skipped(case.skip)
     if problem := case.problem:
         headline, _, advice = problem.message.partition("\n")
         where = f"At {problem.path}:{problem.line}:{problem.column}: {problem.source_line.strip()}"
-        return Verdict(Status.ERROR, headline, tuple(filter(None, (advice, where))), "SpecError")
+        return errored(headline).with_details(advice, where)
     return None

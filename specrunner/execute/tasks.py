@@ -11,13 +11,13 @@ from typing import Literal
 from specrunner.core.cases import Case, Job, trains, why_not_hunted
 from specrunner.core.findings import STACK_HEADING
 from specrunner.core.modes import MODES
-from specrunner.core.results import KNOWN_FAILURE, Result, Status, Verdict
+from specrunner.core.results import KNOWN_FAILURE, SPEC_ERROR, Result, Status, Verdict, failed
 from specrunner.core.setups import Setup
 from specrunner.core.values import TensorValue, parts_of
 
 DEVICE_ERROR = "DeviceError"
 # Another attempt cannot mend the spec.
-_NOT_RETRIED = frozenset({"SpecError", "UnexpectedPass"})
+_NOT_RETRIED = frozenset({SPEC_ERROR, "UnexpectedPass"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +124,7 @@ class ResultCollector:
     def add(self, setup: Setup, case: Case, verdict: Verdict, attempt: Attempt) -> bool:
         """Reports the case, unless it is to be tried again, which is when this returns false."""
         if verdict.status is Status.PASSED and (note := why_not_hunted(setup, case)):
-            verdict = dataclasses.replace(verdict, notes=(*verdict.notes, note))
+            verdict = verdict.with_notes(note)
         verdict = _apply_known_failure(verdict, case)
         earlier = self._earlier.pop(case.info.order, [])
         if verdict.status.is_bad and verdict.kind not in _NOT_RETRIED and len(earlier) < setup.retries:
@@ -167,7 +167,7 @@ def _apply_known_failure(verdict: Verdict, case: Case) -> Verdict:
     if verdict.status is Status.FAILED:
         if case.known_message and not _holds(verdict, case.known_message):
             why = f'This is not the known failure ({reason}), whose report holds "{case.known_message}".'
-            return dataclasses.replace(verdict, details=(*verdict.details, why))
+            return verdict.with_details(why)
         return dataclasses.replace(
             verdict,
             status=Status.SKIPPED,
@@ -177,7 +177,5 @@ def _apply_known_failure(verdict: Verdict, case: Case) -> Verdict:
         )
     if verdict.status is Status.PASSED:
         headline = f"The case passed, but is marked as a known failure: {reason}"
-        return Verdict(
-            Status.FAILED, headline, ("If it is fixed, remove `known_failure`.",), "UnexpectedPass"
-        )
+        return failed(headline, "If it is fixed, remove `known_failure`.", kind="UnexpectedPass")
     return verdict

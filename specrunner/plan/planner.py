@@ -18,7 +18,6 @@ from specrunner.core.setups import DEFAULT_TIMEOUT, Setup
 from specrunner.core.values import DeviceName, DtypeName, Filled, Name, parts_of
 from specrunner.plan.consistency import (
     MAPPED_RANK_MODES,
-    Usage,
     conflicts,
     ineffective_settings,
     misplaced_checks,
@@ -26,8 +25,10 @@ from specrunner.plan.consistency import (
     unknown_kept_names,
 )
 from specrunner.plan.rows import Row, Rows, rows_within_limit
-from specrunner.plan.selection import conditions_of, find_targets, selected, unmatched_filters
+from specrunner.plan.selection import conditions_of, selected, unmatched_filters
 from specrunner.plan.setups import KEYS_OF_CASES, KeyReader, PlannedCheck, mode_in, read_replaced_defaults
+from specrunner.plan.targets import find_targets
+from specrunner.plan.usage import Usage
 from specrunner.spec import words
 from specrunner.spec.files import SpecFile, WrittenTest, read_spec
 from specrunner.spec.language import language

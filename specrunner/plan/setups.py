@@ -22,8 +22,9 @@ from specrunner.core.modes import MODES, Parallel
 from specrunner.core.setups import Setup, mode_of
 from specrunner.core.tolerances import Tolerance
 from specrunner.core.values import saved_model_in
+from specrunner.spec.checks import WrittenCheck, named_check
 from specrunner.spec.files import WrittenTest
-from specrunner.spec.language import WrittenCheck, language, named_check
+from specrunner.spec.language import language
 from specrunner.spec.nodes import Entries, Node, Problem
 from specrunner.spec.normal_form import normalised
 from specrunner.spec.rules import Rule, complete, items_of
@@ -100,11 +101,12 @@ class KeyReader:
     def named_checks(self) -> tuple[PlannedCheck, ...]:
         """The checks without their settings, for a row whose variables cannot be read."""
         quiet, node = Scope([], self._scope.variables), self._test.get("checks")
-        written = (
-            quiet.attempt(lambda: [named_check(each, quiet) for each in items_of(quiet.follow(node))])
-            if node
-            else FAILED
-        )
+        rule = language()["check"]
+
+        def names(checks: Node) -> list[WrittenCheck]:
+            return [named_check(each, quiet, rule) for each in items_of(quiet.follow(checks))]
+
+        written = quiet.attempt(names, node) if node else FAILED
         return _planned_checks(
             "runs" if written is FAILED else tuple(written), _NO_TOLERANCES, self._test.node
         )

@@ -17,7 +17,7 @@ from specrunner.core.checks import SNAPSHOT_FOLDER
 from specrunner.core.snapshots import SUFFIX, identity, raw_header
 from specrunner.core.wording import counted, listed
 from specrunner.plan.dependencies import normal
-from specrunner.plan.selection import searched_folders, shown_path
+from specrunner.plan.targets import searched_folders, shown_path
 
 
 @dataclass(frozen=True, slots=True)

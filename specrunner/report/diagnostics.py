@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import TextIO
 
 from specrunner.core.diagnostics import Diagnostic
-from specrunner.report.text import Screen, Style, cells, one_line, printable
+from specrunner.report.screen import Screen, Style
+from specrunner.report.text import cells, one_line, printable
 
 _WINDOW = 100
 _GUTTER = 5

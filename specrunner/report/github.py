@@ -9,7 +9,8 @@ from typing import TextIO
 
 from specrunner.core.results import Change, Event, Run, RunFinished
 from specrunner.report.outcomes import failure_body, failures_by_cause, interruption, same_cause_heading
-from specrunner.report.text import Screen, cut_to_bytes, printable, shorten
+from specrunner.report.screen import Screen
+from specrunner.report.text import cut_to_bytes, printable, shorten
 
 # The runner drops what follows the first 4,096 characters, and the rerun command comes last.
 _MESSAGE_LIMIT = 4000

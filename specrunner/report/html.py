@@ -92,6 +92,7 @@ def _content(run: Run) -> dict[str, Any]:
     sweeps = find_sweeps(run.results)
     nothing_ran = why_nothing_ran(run)
     errors = [message for message in (run.fatal, interruption(run)) if message]
+    ending = Outcome.FAILED if run.exit_code else Outcome.PASSED
     totals = [
         *tallies(counts).values(),
         *([counted(len(run.invalid), "invalid file")] if run.invalid else []),
@@ -99,11 +100,7 @@ def _content(run: Run) -> dict[str, Any]:
     return {
         "run": run,
         "heading": heading_of(run),
-        "outcome_of_run": Outcome.SKIPPED
-        if nothing_ran
-        else Outcome.FAILED
-        if run.exit_code
-        else Outcome.PASSED,
+        "outcome_of_run": Outcome.SKIPPED if nothing_ran else ending,
         "extent": f"{counted(len(run.results), 'case')} {time_taken(run)}",
         "facts": _facts(run),
         "totals": ", ".join(totals),

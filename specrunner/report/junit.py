@@ -203,6 +203,8 @@ def _cut_to_size(root: Element) -> None:
                 text = element.text or ""
                 element.text = cut_to_bytes(text, limit) if limit else ""
                 if element.text is not text:
-                    excess -= len(escape(text, quote=False).encode()) - len(
-                        escape(element.text, quote=False).encode()
-                    )
+                    excess -= _bytes_in_xml(text) - _bytes_in_xml(element.text)
+
+
+def _bytes_in_xml(text: str) -> int:
+    return len(escape(text, quote=False).encode())

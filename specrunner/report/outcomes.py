@@ -12,7 +12,8 @@ from typing import TypeVar
 
 from specrunner.core.results import KNOWN_FAILURE, NOT_RUN, Change, ExitCode, Result, Run, Status, Verdict
 from specrunner.core.wording import counted
-from specrunner.report.text import Style, one_line, printable, time_span
+from specrunner.report.screen import Style
+from specrunner.report.text import one_line, printable, time_span
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -164,7 +165,7 @@ def same_cause_heading(results: list[Result]) -> str:
     """The words that introduce the rest of a group from `failures_by_cause`, after its first case."""
     others = len(results) - 1
     numbers = ", with other numbers," if len({result.verdict.headline for result in results}) > 1 else ""
-    return f"The same{numbers} in {others:,} more {'case' if others == 1 else 'cases'}"
+    return f"The same{numbers} in {counted(others, 'more case')}"
 
 
 def rerun_command(result: Result, seed: int) -> str:

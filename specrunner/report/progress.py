@@ -8,7 +8,8 @@ from collections import Counter, deque
 from typing import TextIO, cast
 
 from specrunner.report.outcomes import Outcome, tallies
-from specrunner.report.text import Screen, time_span
+from specrunner.report.screen import Screen
+from specrunner.report.text import time_span
 
 
 def coloured_counts(counts: Counter[Outcome], screen: Screen) -> str:

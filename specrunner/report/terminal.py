@@ -33,10 +33,9 @@ from specrunner.report.outcomes import (
     without_numbers,
 )
 from specrunner.report.progress import Progress, ProgressBar, ProgressLog, coloured_counts
+from specrunner.report.screen import Screen, Style
 from specrunner.report.sweeps import BadRow, Cell, Grid, Sweep, find_sweeps
 from specrunner.report.text import (
-    Screen,
-    Style,
     cells,
     cut_to_lines,
     one_line,

@@ -151,9 +151,8 @@ def is_well_formed(text: str) -> bool:
 def _evaluate_text(text: str, lookup: Callable[[str], Any]) -> Any:
     """The value of `text`. `lookup` gives the value of each `$reference`, even one that `and` cuts off."""
     tree, references = _prepared(text)
-    return _Evaluator({f"{_VARIABLE}{index}": lookup(each) for index, each in enumerate(references)}).value(
-        tree
-    )
+    variables = {f"{_VARIABLE}{index}": lookup(each) for index, each in enumerate(references)}
+    return _Evaluator(variables).value(tree)
 
 
 @lru_cache(maxsize=4096)

@@ -19,7 +19,7 @@ from specrunner.spec.schema import (
     restricted_keys,
     spec_schema,
 )
-from specrunner.spec.wording import closest, listed, quoted
+from specrunner.spec.wording import closest, one_of, quoted
 
 _WIDTH = 100
 
@@ -101,7 +101,7 @@ def _check(manifest: Manifest, schema: Schema) -> Key:
     places = {"single": "a plain test", "train": "a test with `train`"}
     modes = [place for mode, place in places.items() if mode in manifest.modes]
     if parallel := sorted(manifest.modes - ONE_PROCESS_MODES):
-        modes.append(f"the mode {listed(parallel)}")
+        modes.append(f"the mode {one_of(parallel)}")
     return Key(key.path, key.description, (*key.facts, f"For {'; '.join(modes)}."), key.children)
 
 
@@ -128,11 +128,11 @@ def _facts(name: str, schema: Schema, parent: Schema) -> Iterator[str]:
     if name in parent.get("required", ()):
         yield "Required."
     if choices := _choices(schema):
-        yield f"Choices: {listed(choices)}."
+        yield f"Choices: {one_of(choices)}."
     if needed := [key for each in schema.get("anyOf", ()) for key in each.get("required", ())]:
-        yield f"Needs at least one of {listed(needed)}."
+        yield f"Needs at least one of {one_of(needed)}."
     if restriction := restricted_keys(parent).get(name):
-        yield f"Only where `{restriction[0]}` is {listed(restriction[1])}."
+        yield f"Only where `{restriction[0]}` is {one_of(restriction[1])}."
     if limit := next((each["maximum"] for each in schema.get("anyOf", [schema]) if "maximum" in each), None):
         yield f"At most {limit:,}."
     if "default" in schema:

@@ -1,36 +1,33 @@
-"""The spec language: a reader for each definition of the schema, and the readers of checks and test keys."""
+"""The spec language: a reader for each definition of the schema, and the readers of a test's other keys."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
-from specrunner.core.checks import ANY_DTYPE, BUILT_IN, Manifest, plugins
+from specrunner.core.checks import ANY_DTYPE
 from specrunner.core.setups import Weights
 from specrunner.core.values import Formula, Stored
-from specrunner.spec import data_files, expressions, rules, scalar_readers, values, words
-from specrunner.spec.expressions import boolean_in, text_of
-from specrunner.spec.nodes import AlreadyReported, Entries, Node, Problem, Scalar
-from specrunner.spec.normal_form import normalised, report
+from specrunner.spec import data_files, expressions, rules, scalar_readers, tensors, values, words
+from specrunner.spec.checks import read_check
+from specrunner.spec.expressions import boolean_in
+from specrunner.spec.nodes import Entries, Node, Problem, Scalar
 from specrunner.spec.rules import (
     Language,
     Reader,
     Rule,
     complete,
     mapping,
-    no_value,
     read_entry,
     read_object,
     unknown_key,
 )
-from specrunner.spec.scalar_readers import read_dtype, read_prose, read_text, scalar, spelling
-from specrunner.spec.schema import Violation, plugin_violations, spec_schema, written_modes
+from specrunner.spec.scalar_readers import read_dtype, read_prose, read_text, scalar
+from specrunner.spec.schema import spec_schema, written_modes
 from specrunner.spec.scope import FAILED, Scope
 from specrunner.spec.values import read_named_values, read_value
-from specrunner.spec.wording import closest, quoted, shown, suggestion
+from specrunner.spec.wording import quoted, shown
 
 _COMPARISON = re.compile(r"^(?:not +)?\$\w[\w.]* *(?:[=!<>]=|[<>=%]|in\b|not\b|and\b|or\b)|^not +\$")
 
@@ -59,7 +56,7 @@ def read_tolerance(node: Node, scope: Scope, rule: Rule) -> dict[str, dict[str, 
 def _bad_tolerance_key(key: Scalar, rule: Rule) -> Problem:
     if dtype := words.dtype_named(key.text):
         return Problem(key, f"{shown(key)} is `{dtype}`, which has its bounds already. Keep one of them.")
-    if isinstance(key.text, str) and re.search(r"\d", key.text):
+    if re.search(r"\d", key.text):
         return Problem(key, words.not_a_dtype(key.text))
     return unknown_key(key, rule)
 
@@ -176,133 +173,6 @@ def read_compiler(node: Node, scope: Scope, rule: Rule) -> Literal[True] | str |
     return read_text(node, scope, rule) if enabled is None else enabled or None
 
 
-@dataclass(frozen=True, slots=True)
-class WrittenCheck:
-    """One entry of `checks`, before the test's own tolerance is added."""
-
-    manifest: Manifest
-    place: Node
-    normal_form: Any
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    tolerance: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    case_errors: tuple[Problem, ...] = ()
-
-
-def read_check(node: Node, scope: Scope, rule: Rule) -> WrittenCheck:
-    """Reads one entry of `checks`, whether the check is built in or comes from a plugin."""
-    name, written = _name_and_settings(node, scope, rule)
-    manifest = _manifest(name, rule)
-    is_built_in = manifest is BUILT_IN.get(manifest.name)
-    settings_rule = (
-        rule.language["checkSettings"].properties[manifest.name] if is_built_in else _plugin_rule(manifest)
-    )
-    if written is None:
-        written = Entries(name.source, name.line, name.column, name.width, keys={}, values={})
-    elif manifest is BUILT_IN["expect"] and isinstance(followed := scope.follow(written), Scalar):
-        written = _with_condition(followed)
-
-    errors_before = len(scope.case_errors)
-    settings = settings_rule.read(written, scope)
-    if is_built_in and {"decimals", "tolerance"} <= settings.keys() and not settings.keys() & {"min", "max"}:
-        scope.case_errors.append(Problem(name, "`tolerance` has no effect beside `decimals`. Keep one."))
-    normal_form = normalised(settings, settings_rule)
-    tolerance = settings.pop("tolerance", {})
-    if not is_built_in and manifest.settings_schema is not None:
-        _validate_plugin_settings(normal_form, manifest, node, scope)
-    for key, part in settings_rule.properties.items():
-        if part.kind == "compiler" and settings.get(key, True) is None:
-            # `false` here is the same as leaving the key out.
-            del settings[key]
-    if manifest.conflicts:
-        scope.case_errors += (Problem(name, message) for message in manifest.conflicts(settings))
-    case_errors = tuple(scope.case_errors[errors_before:])
-    del scope.case_errors[errors_before:]
-    # By name alone for a plugin, to which the settings of a built-in check of that name must not apply.
-    entry = {manifest.name: normal_form} if is_built_in else manifest.name
-    return WrittenCheck(manifest, name, entry, settings, tolerance, case_errors)
-
-
-def _with_condition(node: Scalar) -> Node:
-    """`expect: output > 0` in its long form. Other text is left for the mapping's reader to explain."""
-    if not re.search(r"[<>=]|[\w)]\(", node.text) or re.match(r"(?!output\b)\w+(?::| ?=(?!=))", node.text):
-        return node
-    place = (node.source, node.line, node.column, node.width, node.has_dollar)
-    return Entries(*place, keys={"holds": node.piece("holds")}, values={"holds": node})
-
-
-def named_check(node: Node, scope: Scope) -> WrittenCheck:
-    """One entry of `checks` without its settings, for a case that cannot run."""
-    rule = language()["check"]
-    name, _ = _name_and_settings(scope.follow(node), scope, rule)
-    manifest = _manifest(name, rule)
-    return WrittenCheck(manifest, name, manifest.name)
-
-
-def _name_and_settings(node: Node, scope: Scope, rule: Rule) -> tuple[Scalar, Node | None]:
-    if isinstance(node, Scalar):
-        return node, None
-    if not isinstance(node, Entries) or not node.keys:
-        raise rule.mismatch(node, "a check's name, or `name: settings`")
-    (name, *others), (written, *_) = node.keys.values(), node.values.values()
-    is_empty = isinstance(written, Scalar) and written.is_empty
-    if not others and not is_empty:
-        followed = scope.follow(name)
-        return followed if isinstance(followed, Scalar) else name, written
-    if not others:
-        raise Problem(name, f"{no_value(name).message} With no settings, leave out the colon:\n- {name.text}")
-    other = others[0]
-    if spelling(other.text) in _checks_by_spelling():
-        raise Problem(other, f"Each check needs a dash of its own:\n- {name.text}: ...\n- {other.text}: ...")
-    raise Problem(
-        other,
-        f"{shown(other)} is not indented under {shown(name)}, so it is not one of its settings. "
-        f"Write:\n- {name.text}:\n    {other.text}: ...",
-    )
-
-
-def _manifest(name: Scalar, rule: Rule) -> Manifest:
-    text = text_of(name)
-    if re.match(r"-\w", text):
-        raise Problem(name, f"A list's dash needs a space after it. Write:\n- {text[1:].split()[0]}")
-    found = _checks_by_spelling().get(spelling(text))
-    if isinstance(found, Manifest):
-        return found
-    if found:
-        raise Problem(name, found)
-    known = BUILT_IN | dict(plugins().manifests)
-    owners = [
-        each for each, check in rule.language["checkSettings"].properties.items() if text in check.properties
-    ]
-    if owners and not closest(text, known):
-        raise Problem(name, f"`{text}` is not a check, but a setting of one:\n- {owners[0]}: {{{text}: ...}}")
-    # An entry point need not have the name of its check, so any broken one may be the cause.
-    broken = "".join(f" {cause}" for cause in plugins().broken.values())
-    raise Problem(name, f"{quoted(text)} is not a check. {suggestion(text, known)}{broken}")
-
-
-@cache
-def _checks_by_spelling() -> dict[str, Manifest | str]:
-    """Each check, or why its plugin cannot be loaded. A plugin, even a broken one, hides a built-in check."""
-    layers = BUILT_IN, plugins().broken, plugins().manifests
-    return {spelling(name): layer[name] for layer in layers for name in layer}
-
-
-def _plugin_rule(manifest: Manifest) -> Rule:
-    """A plugin's schema may point at the spec's definitions, as in `{"$ref": "#/$defs/op"}`."""
-    own, spec = manifest.settings_schema or {}, spec_schema()
-    both = Language({**spec, "$defs": {**own.get("$defs", {}), **spec["$defs"]}}, _READERS)
-    properties = {**own.get("properties", {}), "tolerance": {"$ref": "#/$defs/tolerance"}}
-    label = f"`{manifest.name}`"
-    return Rule({**own, "type": "object", "title": label, "properties": properties}, label, both)
-
-
-def _validate_plugin_settings(settings: dict[str, Any], manifest: Manifest, node: Node, scope: Scope) -> None:
-    own = {key: value for key, value in settings.items() if key != "tolerance"}
-    if found := plugin_violations(own, manifest.settings_schema or {}):
-        report((Violation((manifest.name, *path), message) for path, message in found), node, scope)
-        raise AlreadyReported
-
-
 _READERS: dict[str, Reader] = {
     # JSON Schema's own types and keywords.
     "anyOf": rules.read_any_of,
@@ -315,7 +185,7 @@ _READERS: dict[str, Reader] = {
     "string": scalar_readers.read_text,
     # Entries of `$defs`.
     "autocast": read_autocast,
-    "axis": values.read_axis,
+    "axis": tensors.read_axis,
     "bound": scalar_readers.read_bound,
     "check": read_check,
     "compiler": read_compiler,
@@ -330,7 +200,7 @@ _READERS: dict[str, Reader] = {
     "factory": values.read_factory,
     "factoryOrFormula": values.read_factory_or_formula,
     "functionOrFormula": values.read_function_or_formula,
-    "fill": values.read_fill,
+    "fill": tensors.read_fill,
     "formula": values.read_formula,
     "headers": data_files.read_headers,
     "hunt": read_hunt,
@@ -341,13 +211,13 @@ _READERS: dict[str, Reader] = {
     "mode": read_mode,
     "namedValues": values.read_named_values,
     "normalization": data_files.read_normalization,
-    "numbers": values.read_numbers,
+    "numbers": tensors.read_numbers,
     "op": values.read_op,
     "package": scalar_readers.read_package,
     "prose": scalar_readers.read_prose,
     "referenceWeights": read_reference_weights,
     "setting": read_setting,
-    "shape": values.read_shape,
+    "shape": tensors.read_shape,
     "size": scalar_readers.read_size,
     "tolerance": read_tolerance,
     "value": values.read_value,

@@ -18,7 +18,7 @@ from specrunner.spec.expressions import boolean_in
 from specrunner.spec.nodes import AlreadyReported, Entries, Items, Node, Problem, Scalar
 from specrunner.spec.schema import Schema, described_choices, flattened, restricted_keys
 from specrunner.spec.scope import FAILED, Scope
-from specrunner.spec.wording import closest, listed, quoted, shown
+from specrunner.spec.wording import all_of, closest, one_of, quoted, shown
 from specrunner.spec.yaml_mistakes import comma_in_number
 
 Reader: TypeAlias = Callable[[Node, Scope, "Rule"], Any]
@@ -185,7 +185,7 @@ def mapping(node: Node, rule: Rule) -> Entries:
     elif isinstance(node, Scalar) and boolean_in(node) is None and (key := _main_key(rule)):
         advice = f"Say which key this is:\n{{{key}: {node.text}}}"
     elif rule.properties:
-        advice = f"It takes {listed(rule.properties, 'and')}."
+        advice = f"It takes {all_of(rule.properties)}."
     else:
         advice = "Write each entry as `name: value`."
     raise Problem(node, f"{problem.message} {advice}")
@@ -247,7 +247,7 @@ def _missing_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Itera
     if "anyOf" in schema:
         choices = [key for each in schema["anyOf"] for key in each.get("required", ())]
         if choices and not any(key in values for key in choices):
-            yield Problem(entries, f"{rule.label} needs at least one of {listed(choices)}.")
+            yield Problem(entries, f"{rule.label} needs at least one of {one_of(choices)}.")
     if "dependentRequired" in schema or "if" in schema:
         yield from _missing_companions(entries, values, schema)
 
@@ -256,9 +256,7 @@ def _missing_companions(entries: Entries, values: dict[str, Any], schema: Schema
     if needs := schema.get("dependentRequired"):
         for key in values:
             if missing := [other for other in needs.get(key, ()) if other not in values]:
-                yield Problem(
-                    entries.keys[key], f"`{key}` works only together with {listed(missing, 'and')}."
-                )
+                yield Problem(entries.keys[key], f"`{key}` works only together with {all_of(missing)}.")
     for key, wanted in schema.get("if", {}).get("properties", {}).items():
         if key in values and "const" in wanted and values[key] == wanted["const"]:
             for other in schema.get("then", {}).get("required", ()):
@@ -274,7 +272,7 @@ def _misplaced_keys(entries: Entries, values: dict[str, Any], rule: Rule) -> Ite
             chosen = values.get(selector, rule.properties[selector].schema.get("default", FAILED))
             if chosen is not FAILED and chosen not in choices:
                 cause = f"`{key}` has no effect with `{selector}: {chosen}`."
-                advice = f"Remove it, or set `{selector}` to {listed(choices)}."
+                advice = f"Remove it, or set `{selector}` to {one_of(choices)}."
                 yield key, Problem(entries.keys[key], f"{cause} {advice}")
 
 
@@ -320,7 +318,7 @@ def _advice(key: str, rule: Rule) -> str:
     if _SYNONYMS.get(key.lower()) in known:
         return f"Did you mean `{_SYNONYMS[key.lower()]}`?"
     return _home(key, rule) or (
-        f"Did you mean `{match}`?" if (match := closest(key, known)) else f"It takes {listed(known, 'and')}."
+        f"Did you mean `{match}`?" if (match := closest(key, known)) else f"It takes {all_of(known)}."
     )
 
 

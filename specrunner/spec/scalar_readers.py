@@ -15,7 +15,7 @@ from specrunner.spec.expressions import boolean_in
 from specrunner.spec.nodes import AlreadyReported, Node, Problem, Scalar
 from specrunner.spec.rules import Rule
 from specrunner.spec.scope import Scope
-from specrunner.spec.wording import listed, quoted, suggestion
+from specrunner.spec.wording import likeliest_or_all, one_of, quoted
 from specrunner.spec.yaml_mistakes import comma_in_number
 
 _LIMITS = {
@@ -130,21 +130,23 @@ def read_enum(node: Node, scope: Scope, rule: Rule) -> Any:
 
 def choice(node: Node, scope: Scope, rule: Rule, options: list[Any]) -> Any:
     """The option that `node` spells, whatever its letter case, dashes and underscores."""
-    node = scalar(node, rule, f"one of {listed(options)}")
-    typed = spelling(node.text)
+    node = scalar(node, rule, f"one of {one_of(options)}")
+    typed = bare_word(node.text)
     for option in options:
         if (
-            typed == spelling(option)
+            typed == bare_word(option)
             if isinstance(option, str)
             else option == expressions.free_value(node, scope)
         ):
             return option
     text = expressions.text_of(node)
-    raise Problem(node, f"{rule.label} cannot be {quoted(text)}. {suggestion(text, list(map(str, options)))}")
+    raise Problem(
+        node, f"{rule.label} cannot be {quoted(text)}. {likeliest_or_all(text, list(map(str, options)))}"
+    )
 
 
-def spelling(word: str) -> str:
-    """What `DataParallel`, `data-parallel` and `data_parallel` have in common."""
+def bare_word(word: str) -> str:
+    """`dataparallel`, for any of `DataParallel`, `data-parallel` and `data_parallel`."""
     return word.lower().replace("_", "").replace("-", "").replace(" ", "")
 
 

@@ -21,7 +21,7 @@ from specrunner.spec.nodes import (
     Problem,
     Scalar,
 )
-from specrunner.spec.wording import quoted, suggestion
+from specrunner.spec.wording import likeliest_or_all, quoted
 
 REFERENCE = re.compile(r"\$([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
 FAILED: Any = object()
@@ -159,7 +159,7 @@ class Scope:
         if rest and type(node) is not Node:
             reached = quoted("$" + reference.removesuffix("." + ".".join(rest)))
             if isinstance(node, Entries) and node.keys:
-                advice = suggestion(rest[0], node.keys, "It has")
+                advice = likeliest_or_all(rest[0], node.keys, "It has")
                 raise Problem(place, f"{reached} has no key {quoted(rest[0])}. {advice}")
             raise Problem(place, f"{reached} is not a mapping, so it has no {quoted(rest[0])}.")
         return node
@@ -227,7 +227,7 @@ class Scope:
             message = f"`${name}` cannot be used here, since this key is read before the {name} is chosen."
             return Problem(place, message)
         known = [f"${each}" for each in self.variables if each not in (_NAMED_VALUES, FOLDER)]
-        advice = f"{suggestion(f'${name}', known, 'Here you can use')} " if known else ""
+        advice = f"{likeliest_or_all(f'${name}', known, 'Here you can use')} " if known else ""
         message = (
             f"{quoted(f'${name}')} is not defined. {advice}"
             "Variables come from `vars`, `matrix` and `cases`, and a dollar sign is written `$$`."

@@ -22,9 +22,14 @@ def quoted(text: str) -> str:
     return f"`{text[: _LONGEST_QUOTE - 1]}…`" if len(text) > _LONGEST_QUOTE else f"`{text}`"
 
 
-def listed(words: Iterable[object], last: str = "or") -> str:
+def one_of(words: Iterable[object]) -> str:
     """Such as "`a`, `b` or `c`". There must be at least one word."""
-    return joined_with(last, (quoted(str(word)) for word in words))
+    return joined_with("or", (quoted(str(word)) for word in words))
+
+
+def all_of(words: Iterable[object]) -> str:
+    """Such as "`a`, `b` and `c`". There must be at least one word."""
+    return joined_with("and", (quoted(str(word)) for word in words))
 
 
 def shown(node: Node) -> str:
@@ -45,11 +50,11 @@ def closest(word: str, known: Collection[str]) -> str | None:
     return by_lower_case[matches[0]] if matches else None
 
 
-def suggestion(word: str, known: Collection[str], otherwise: str = "Choose from") -> str:
+def likeliest_or_all(word: str, known: Collection[str], otherwise: str = "Choose from") -> str:
     """A sentence that names the likely word, or else all of them."""
     if match := closest(word, known):
         return f"Did you mean `{match}`?"
-    return f"{otherwise} {listed(known)}."
+    return f"{otherwise} {one_of(known)}."
 
 
 def nearest_path(missing: Path) -> Path | None:

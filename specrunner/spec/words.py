@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from specrunner.core.diagnostics import UsageError
 from specrunner.spec.schema import definition
-from specrunner.spec.wording import quoted, suggestion
+from specrunner.spec.wording import likeliest_or_all, quoted
 
 BOOLEANS = {
     spelling: meaning
@@ -81,7 +81,7 @@ def dtype_named(text: str) -> str | None:
 def not_a_dtype(text: str) -> str:
     """The message for text that is no dtype."""
     name = text.lower().removeprefix("torch.")
-    return f"{quoted(text)} is not a dtype. {suggestion(_DTYPE_NICKNAMES.get(name, name), _dtypes())}"
+    return f"{quoted(text)} is not a dtype. {likeliest_or_all(_DTYPE_NICKNAMES.get(name, name), _dtypes())}"
 
 
 def _dtypes() -> list[str]:
@@ -100,7 +100,9 @@ def device_named(text: str) -> str | None:
 def not_a_device(text: str) -> str:
     """The message for text that is no device."""
     kinds = definition("device")["anyOf"][0]["enum"]
-    return f"{quoted(text)} is not a device. {suggestion(text, kinds)} One GPU among several is `cuda:1`."
+    return (
+        f"{quoted(text)} is not a device. {likeliest_or_all(text, kinds)} One GPU among several is `cuda:1`."
+    )
 
 
 def parse_duration(text: str) -> float:

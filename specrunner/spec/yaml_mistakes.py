@@ -9,7 +9,7 @@ import yaml
 from yaml.reader import ReaderError
 
 from specrunner.spec.nodes import Node, Problem, Scalar, Source
-from specrunner.spec.wording import quoted, suggestion
+from specrunner.spec.wording import likeliest_or_all, quoted
 
 KEY_IS_NO_WORD = (
     "A key must be a word, and this is a list or a mapping. For a variable write `$name`, without braces."
@@ -150,7 +150,7 @@ def tag_problem(place: Node, tag: str) -> Problem:
 
 def missing_anchor(place: Node, name: str, anchors: Collection[str]) -> Problem:
     """The problem of an alias whose anchor is not defined above it."""
-    advice = suggestion(name, anchors, "There is") if anchors else "Define it first."
+    advice = likeliest_or_all(name, anchors, "There is") if anchors else "Define it first."
     return Problem(place, f"No anchor {quoted(f'&{name}')} is complete above this line. {advice}")
 
 
@@ -201,11 +201,10 @@ def repair_flow_mapping(children: list[Node], problems: list[Problem]) -> list[N
 
 def _is_bare_key(key: Node, value: Node) -> bool:
     """Whether `key` stands alone, with not even a colon."""
-    if not (isinstance(key, Scalar) and isinstance(value, Scalar) and value.is_empty) or _lacks_space(
-        key, value
-    ):
+    if not (isinstance(key, Scalar) and isinstance(value, Scalar) and value.is_empty):
         return False
-    return not key.source.line(key.line).startswith(":", key.column + key.width)
+    has_colon = key.source.line(key.line).startswith(":", key.column + key.width)
+    return not has_colon and not _lacks_space(key, value)
 
 
 def _lacks_space(key: Scalar, value: Node) -> bool:

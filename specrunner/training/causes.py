@@ -126,10 +126,8 @@ def _unreduced(parallel: Parallel, evidence: Evidence) -> tuple[str, ...]:
     for axis, group in groups.items():
         if all(distance(terms[rank], terms[0]) <= allowed for rank in group):
             continue
-        total, along = (
-            sum(terms[rank] for rank in group[1:]) + terms[0],
-            f" along `{axis}`" * (len(groups) > 1),
-        )
+        total = sum(terms[rank] for rank in group[1:]) + terms[0]
+        along = f" along `{axis}`" if len(groups) > 1 else ""
         if distance(total, expected) <= allowed:
             return (
                 f"`{name}` is replicated, but each rank{along} holds only its share of the gradient: "

@@ -73,7 +73,7 @@ def _with_idle_clipping(verdict: Verdict, clippings: Sequence[tuple[float, float
         return verdict
     note = f"Clipping never fired: the largest norm was {norm:.3g}, and `clip_grad_norm` is {limit:g}."
     data = {**verdict.data, "clipping_fired": False}
-    return dataclasses.replace(verdict, notes=(*verdict.notes, note), data=data)
+    return dataclasses.replace(verdict.with_notes(note), data=data)
 
 
 class BaseEvaluator:
@@ -91,9 +91,7 @@ class BaseEvaluator:
             return errored(
                 f"The check `{self.trial.check.name}` has no `Recorder` or `Evaluator` with a verdict."
             )
-        order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
-        rank = min(range(len(reports)), key=lambda each: order.index(reports[each].status))
-        worst: Verdict = reports[rank]
+        worst: Verdict = max(reports, key=lambda report: report.status.severity)
         if worst.status is not Status.FAILED:
             return worst
         failed = [each for each, report in enumerate(reports) if report.status is Status.FAILED]
@@ -101,9 +99,7 @@ class BaseEvaluator:
         others = [
             placed(reports[each], on_rank(self.trial, each)).headline for each in failed if each not in alike
         ]
-        return placed(
-            dataclasses.replace(worst, details=(*worst.details, *others[:3])), on_ranks(self.trial, alike)
-        )
+        return placed(worst.with_details(*others[:3]), on_ranks(self.trial, alike))
 
     def verdict_on(self, failure: Failure) -> Verdict:
         """The verdict for a training that stopped."""

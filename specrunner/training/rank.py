@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from specrunner.core.modes import DATA_AXIS, RANK_PROCESS_MODES
-from specrunner.core.results import INTERNAL_ERROR, Status, Verdict
+from specrunner.core.results import INTERNAL_ERROR, SPEC_ERROR, Status, Verdict
 from specrunner.core.setups import Setup, Train
 from specrunner.core.training import Failure, ranks_named
 from specrunner.runtime.errors import (
@@ -157,7 +157,7 @@ class Rank:
         step = Step(number)
 
         def keep(loss: float | None) -> None:
-            found = gradients_of(training) if "gradients" in kinds else {}
+            found = training.gradients() if "gradients" in kinds else {}
             step.evaluations.append(
                 LossAndGradients(loss, {name: training.mode.copy(each) for name, each in found.items()})
             )
@@ -190,9 +190,8 @@ class Rank:
 
 def parts_of_batch(setup: Setup) -> int:
     """Into how many slices a step's batch is cut, over all ranks and micro-batches."""
-    return (setup.parallel.axes.get(DATA_AXIS, 1) if setup.parallel else 1) * (
-        setup.train or Train()
-    ).accumulate
+    ranks = setup.parallel.axes.get(DATA_AXIS, 1) if setup.parallel else 1
+    return ranks * (setup.train or Train()).accumulate
 
 
 def gradients_of(training: Training) -> Named:
@@ -287,7 +286,7 @@ def failure_of(error: BaseException, where: str, hints: Iterable[str] = ()) -> F
         verdict = dataclasses.replace(
             verdict, headline=error.headline, details=(verdict.headline, *verdict.details)
         )
-    if verdict.kind not in (INTERNAL_ERROR, "SpecError"):
+    if verdict.kind not in (INTERNAL_ERROR, SPEC_ERROR):
         verdict = placed(verdict, where, *hints)
     if isinstance(error, OpRaised) and (verdict.status is Status.FAILED or is_out_of_memory(error.error)):
         return Failure(verdict, tuple(type_names(error.error)), message_of(error.error))

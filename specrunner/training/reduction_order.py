@@ -13,7 +13,6 @@ from specrunner.core.tolerances import rounding_of_sum
 from specrunner.runtime.tensors import name_of
 from specrunner.training.comparison import distance, largest
 from specrunner.training.loop import Training
-from specrunner.training.rank import gradients_of
 from specrunner.training.records import Named
 
 
@@ -47,7 +46,7 @@ class ReductionOrder:
     def keep(self, unbroken: Training, number: int) -> None:
         """Keeps the unbroken run's gradients for a step in which the order may differ."""
         if self._settles(unbroken, number):
-            exchanged = {name: each.clone() for name, each in gradients_of(unbroken).items()}
+            exchanged = {name: each.clone() for name, each in unbroken.gradients().items()}
             self._kept[number].append((self._take_local(), exchanged))
 
     @torch.no_grad()
@@ -63,7 +62,7 @@ class ReductionOrder:
             return
         terms = max(map(largest, kept.values()), default=0)
         compressed = _compressed_to(kept) if resumed.mode.settings.comm_hook else None
-        for name, own in gradients_of(resumed).items():
+        for name, own in resumed.gradients().items():
             if name in kept and distance(own, kept[name]) <= rounding_of_sum(
                 name_of(compressed or own.dtype), terms
             ):

@@ -11,12 +11,13 @@ from torch.distributed import HashStore  # type: ignore[attr-defined]
 from specrunner.core.setups import Train
 from specrunner.runtime.errors import OpRaised, message_of
 from specrunner.runtime.trial import Trial
-from specrunner.training.context import RankContext, SimulatedGroup, use_loopback
+from specrunner.training.context import RankContext, use_loopback
 from specrunner.training.following import Compare, Follower
 from specrunner.training.loop import Training
 from specrunner.training.modes import mode_named
 from specrunner.training.modes.base import Mode, build_replica
 from specrunner.training.records import Kind, Named
+from specrunner.training.simulated_group import SimulatedGroup
 from specrunner.training.step_comparison import Slack
 
 NO_PROCESS_GROUP = "process group has not been initialized"

@@ -8,7 +8,7 @@ from specrunner.core.checks import BUILT_IN, plugins
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.values import Name
 from specrunner.spec import key_help
-from specrunner.spec.language import _checks_by_spelling
+from specrunner.spec.checks import _checks_by_spelling
 from tests.spec.samples import cases, message, one_test, settings
 
 MANIFESTS = """

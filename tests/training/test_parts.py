@@ -17,9 +17,9 @@ from specrunner.execute.ranks.failures import RankState, explain_failure
 from specrunner.execute.ranks.messages import AtBarrier, RankFailed
 from specrunner.execute.worker.rank import collective_timeout
 from specrunner.runtime.errors import FORMULA_FILE, BuildError, OpRaised, blame, op_code
-from specrunner.training.context import SimulatedGroup
 from specrunner.training.modes.data_parallel import with_own_exception
 from specrunner.training.records import Report, pack, unpack
+from specrunner.training.simulated_group import SimulatedGroup
 
 RESET = RankFailed(Failure(Verdict(Status.FAILED, "Connection reset by peer"), ("RuntimeError",)), "", True)
 TIMED_OUT = RankFailed(Failure(Verdict(Status.FAILED), ("RuntimeError",), "Timed out waiting 1ms"), "", True)

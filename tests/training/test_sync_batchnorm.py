@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from specrunner.training.context import SimulatedGroup
+from specrunner.training.simulated_group import SimulatedGroup
 from specrunner.training.sync_batchnorm import SyncBatchNorm
 
 

@@ -167,8 +167,7 @@ class TaskQueue:
         note = f"Ran out of memory while sharing {', '.join(first.devices)}, and was tried again alone."
 
         def on_done(task: Task, verdicts: Sequence[Verdict], attempt: Attempt) -> Task | None:
-            noted = [dataclasses.replace(verdict, notes=(*verdict.notes, note)) for verdict in verdicts]
-            return self._on_done(task, noted, attempt)
+            return self._on_done(task, [verdict.with_notes(note) for verdict in verdicts], attempt)
 
         alone = dataclasses.replace(self._demand, alone=True)
         await TaskQueue(self._context, self._kind, alone, on_done, concurrency=1).run([task])

@@ -29,8 +29,9 @@ from specrunner.core.results import (
 from specrunner.core.setups import Setup
 from specrunner.core.wording import counted
 from specrunner.execute.engines import dask_worker
+from specrunner.execute.engines.dask_bundle import Bundle, pack
 from specrunner.execute.engines.dask_connection import Connection, MachineLost
-from specrunner.execute.engines.dask_worker import Bundle, Fit, pack
+from specrunner.execute.engines.dask_worker import Fit
 from specrunner.execute.interface import Engine, EngineFailed, EngineOptions, first_cause
 from specrunner.execute.tasks import device_used, replicas_of
 from specrunner.version import __version__
@@ -147,7 +148,8 @@ class _JobQueue:
         }
         for result in results:
             if machine := lost.get(result.case.order):
-                result = _noted(result, f"Ran again, since the Dask worker {machine} was lost.")
+                noted = result.verdict.with_notes(f"Ran again, since the Dask worker {machine} was lost.")
+                result = dataclasses.replace(result, verdict=noted)
             self._report(result)
 
     def lose(self, jobs: Sequence[Job], machine: str) -> None:
@@ -212,12 +214,6 @@ def _unmet(setup: Setup, fit: Fit) -> Verdict | None:
             f"Needs a Dask worker with {counted(ranks, 'GPU')}, since the test has `backend: nccl`."
         )
     return fit.unmet
-
-
-def _noted(result: Result, note: str) -> Result:
-    return dataclasses.replace(
-        result, verdict=dataclasses.replace(result.verdict, notes=(*result.verdict.notes, note))
-    )
 
 
 @dataclasses.dataclass

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from specrunner.core.cases import Job
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.results import Result, Status, Verdict, errored
+from specrunner.core.results import Result, Verdict, errored, skipped
 from specrunner.core.setups import Setup
 from specrunner.execute.accelerators import Accelerators, probe
 from specrunner.execute.cores import usable_cores
@@ -99,7 +99,7 @@ class LocalEngine(Engine):
             # A skip would keep a run green whose only GPU has failed.
             return errored(*self.warnings, kind=DEVICE_ERROR)
         reason = reason_to_skip(setup, self.accelerators, machine.versions["torch"])
-        return Verdict(Status.SKIPPED, reason) if reason else None
+        return skipped(reason) if reason else None
 
     async def run(self, jobs: Sequence[Job], report: Callable[[Result], None]) -> None:
         collector = ResultCollector(report)

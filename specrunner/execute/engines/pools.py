@@ -13,7 +13,7 @@ from specrunner.core.findings import Finding
 from specrunner.core.modes import Parallel
 from specrunner.core.results import Status, Verdict, verdict_of
 from specrunner.execute.engines.batches import RunContext, TaskQueue, worker_kind
-from specrunner.execute.process.child import Excerpt
+from specrunner.execute.process.output import Excerpt
 from specrunner.execute.scheduler import Demand
 from specrunner.execute.tasks import Attempt, Task, needs_device_alone
 
@@ -145,9 +145,7 @@ def gather(verdicts: Sequence[Verdict], devices: Counter[str]) -> Verdict:
     for number, verdict in enumerate(verdicts, 1):
         if verdict.status is not Status.PASSED:
             lost[verdict.headline].append(number)
-    # An error outranks a failure, so that `known_failure` never hides a crash.
-    order = (Status.ERROR, Status.FAILED, Status.SKIPPED, Status.PASSED)
-    number, worst = min(enumerate(verdicts, 1), key=lambda pair: order.index(pair[1].status))
+    number, worst = max(enumerate(verdicts, 1), key=lambda pair: pair[1].status.severity)
     summary = PoolSummary(len(verdicts), dict(devices), dict(lost), (number, worst) if lost else None)
     pool = {
         "samples": summary.samples,

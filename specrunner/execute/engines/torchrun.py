@@ -37,7 +37,8 @@ from specrunner.execute.engines.torchrun_follower import (
 )
 from specrunner.execute.hunts import run_on_ranks
 from specrunner.execute.interface import Engine, EngineFailed, EngineOptions, first_cause
-from specrunner.execute.process.child import ChildDied, Excerpt
+from specrunner.execute.process.child import ChildDied
+from specrunner.execute.process.output import Excerpt
 from specrunner.execute.process.servers import CannotStart, DeviceUnusable
 from specrunner.execute.ranks.groups import (
     EVALUATOR_ENTRY,

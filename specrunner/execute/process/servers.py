@@ -20,8 +20,9 @@ from specrunner.core.setups import Setup
 from specrunner.execute.cores import usable_cores
 from specrunner.execute.interface import EngineFailed
 from specrunner.execute.process import fork_server
-from specrunner.execute.process.child import Capture, Child, ChildDied
+from specrunner.execute.process.child import Child, ChildDied
 from specrunner.execute.process.messages import Decoder, Start, Unusable
+from specrunner.execute.process.output import Capture
 from specrunner.execute.tasks import DEVICE_ERROR
 
 START_METHOD_VARIABLE = "SPECRUNNER_START_METHOD"

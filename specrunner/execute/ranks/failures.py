@@ -82,16 +82,16 @@ def explain_failure(ranks: Sequence[RankState], parallel: Parallel, passed: str)
         rank = crashes[0]
         verdict = crashed(dead[rank].code, ranks[rank].stack, f"Rank {rank}")
         return Failure(
-            _with_details(verdict, _fault(parallel, [rank], "crash"), since, *stacks(ranks, but=[rank]))
+            verdict.with_details(_fault(parallel, [rank], "crash"), since, *stacks(ranks, but=[rank]))
         )
     if own:
         failure = raised[own[0]].failure
         alike = [rank for rank in own[1:] if _signature(raised[rank].failure) == _signature(failure)]
         if failure.verdict.status is not Status.FAILED:
             where = f"It happened on {ranks_named(own)}." if own[0] else ""
-            return dataclasses.replace(failure, verdict=_with_details(failure.verdict, where))
+            return dataclasses.replace(failure, verdict=failure.verdict.with_details(where))
         also = f"The same happened on {ranks_named(alike)}." if alike else ""
-        verdict = _with_details(failure.verdict, also, *stacks(ranks, but=[own[0], *alike]))
+        verdict = failure.verdict.with_details(also, *stacks(ranks, but=[own[0], *alike]))
         return dataclasses.replace(failure, verdict=verdict)
     if dead:
         stall = Stall("mismatch", tuple(dead), parallel.barrier_timeout)
@@ -119,9 +119,8 @@ def stacks(ranks: Sequence[RankState], but: Sequence[int] = ()) -> list[str]:
         if isinstance(each.latest, AtBarrier):
             places[f": at the barrier {each.latest.place}."].append(rank)
         else:
-            places[
-                next(iter(stack_details("", _CALLING_A_MODULE.sub("", each.stack))), ": left no stack.")
-            ].append(rank)
+            paragraphs = stack_details("", _CALLING_A_MODULE.sub("", each.stack))
+            places[next(iter(paragraphs), ": left no stack.")].append(rank)
     return [ranks_named(numbers).capitalize() + place for place, numbers in places.items()]
 
 
@@ -173,7 +172,3 @@ def _innermost(dump: str) -> str:
     """The innermost frame of the main thread, which is printed last."""
     lines = dump.strip("\n").rpartition("\n\n")[2].splitlines()
     return next((line for line in lines if line.startswith("  File ")), "")
-
-
-def _with_details(verdict: Verdict, *details: str) -> Verdict:
-    return dataclasses.replace(verdict, details=(*verdict.details, *filter(None, details)))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from specrunner.core.cases import Job
-from specrunner.core.results import Status, Verdict
+from specrunner.core.results import Status, Verdict, skipped
 from specrunner.core.setups import Setup
 from specrunner.core.training import Draws, checkpoint_folder, resumed_world_size
 from specrunner.core.wording import counted
@@ -57,7 +57,7 @@ async def run_rank_group(launch: Launcher, collector: ResultCollector, job: Job)
         try:
             verdicts, attempt = await _all_draws(launch, task)
         except Unmet as reason:
-            verdicts, attempt = [Verdict(Status.SKIPPED, str(reason))] * len(task.cases), Attempt()
+            verdicts, attempt = [skipped(str(reason))] * len(task.cases), Attempt()
         except CannotStart as error:
             verdicts, attempt = [verdict_for_failed_start(job.setup, error)] * len(task.cases), Attempt()
         task = collector.add_task(task, verdicts, attempt)
@@ -119,7 +119,7 @@ async def _resume(
         async with launch(task) as group:
             (verdict,), attempt = await _train(group, task, draw, folder, resumes=True)
     except Unmet as reason:
-        return Verdict(Status.SKIPPED, str(reason)), Attempt()
+        return skipped(str(reason)), Attempt()
     assert verdict is not None
     if verdict.status is Status.PASSED:
         return saved, attempt

@@ -7,14 +7,14 @@ mistake, it knows who is missing whichever rank that is, and no rank's clock run
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 from specrunner.core.results import Verdict
 from specrunner.core.training import Failure
-from specrunner.execute.process.child import ChildDied, Excerpt, crashed, timed_out
+from specrunner.execute.process.child import ChildDied, crashed, timed_out
+from specrunner.execute.process.output import Excerpt
 from specrunner.execute.ranks.failures import RankState, explain_failure, stacks
 from specrunner.execute.ranks.messages import Assignment, AtBarrier, BarrierRecords, RankFailed, TrainingEnded
 
@@ -212,4 +212,4 @@ class Supervisor:
             verdict = timed_out(seconds, states[stuck[0]].stack, f"Rank {stuck[0]}")
         else:
             verdict = timed_out(seconds, await self._evaluator.stack(), "The single run")
-        return dataclasses.replace(verdict, details=(*verdict.details, *stacks(states, but=stuck[:1])))
+        return verdict.with_details(*stacks(states, but=stuck[:1]))
