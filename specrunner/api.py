@@ -177,7 +177,7 @@ def run(
     paths = [target for target in targets if not isinstance(target, Plan)]
     plan = next((target for target in targets if isinstance(target, Plan)), None)
     if plan is not None and (len(targets) > 1 or seed):
-        raise TypeError("A plan stands alone, and has its seed from `load`.")
+        raise TypeError('Pass a plan alone, and give its seed to `load`, as in `run(load("specs", seed=1))`.')
     reports = file_reports(junit=junit, json=json, html=html)
     with Runner(jobs=jobs) as runner:
         return runner.run(

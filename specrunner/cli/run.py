@@ -109,7 +109,7 @@ def run(
     if watch and (in_process or pdb):
         raise UsageError("--watch needs fresh workers to see a change. Leave out --in-process and --pdb.")
     if shard and (last_failed or watch):
-        raise UsageError("Shards must all split the same cases once. Leave out --last-failed and --watch.")
+        raise UsageError("Shards must all start from the same cases. Leave out --last-failed and --watch.")
     if watch and prune_snapshots:
         raise UsageError("--prune-snapshots would remove files while you edit their spec. Leave out --watch.")
     verbosity = flags.verbosity(context)

@@ -74,7 +74,7 @@ def _decimal_mark(cell: str, digits: str, marks: Collection[str]) -> str | None:
             return mark
         whole, fraction = digits.replace(mark, ""), digits.replace(",", ".").rstrip("0").rstrip(".")
         raise BadCell(
-            f"holds `{cell}`, which could be {whole} or {fraction}. Write `{whole}`, or `{digits}0` with the "
-            "table's decimal mark"
+            f"holds `{cell}`, which could be {whole} or {fraction}. For {whole}, write `{whole}`. "
+            f"For {fraction}, add a zero, as in `{digits}0`, and use the same decimal mark as the other cells"
         )
     return next((mark for mark, form in _DIGITS_WITH.items() if form.fullmatch(digits)), None)

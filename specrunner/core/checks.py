@@ -55,7 +55,7 @@ class Manifest:
     allows_rounding: bool | Callable[[Settings, str], bool] = False
     """With no written tolerance, a difference passes if rounding explains it.
 
-    A function gets the mode too.
+    A function decides that from the check's settings and the mode.
     """
 
 
@@ -263,9 +263,9 @@ class Check:
         return is_allowed and self.bounds(setup, setup.dtype).written == tolerances.UNWRITTEN
 
     def with_plain_reference(self, stress: Settings, *, has_layouts: bool) -> Check:
-        """A check of the op, under `stress` and in its layouts, against a reference that has neither.
+        """A `matches` that runs the op under `stress`, and its reference plainly on contiguous inputs.
 
-        A check with no reference gives way to one whose reference is the op itself.
+        For any other check than `matches`, the op is its own reference.
         """
         check = (
             self if self.manifest is BUILT_IN["matches"] else Check("matches", {}, {}, self.test_tolerances)
@@ -275,7 +275,7 @@ class Check:
         return replace(check, settings={**check.settings, **settings, **stressed})
 
     def tolerance(self, *dtypes: str) -> Tolerance:
-        """What the author wrote: the check's bounds over the test's, an earlier dtype's over a later's."""
+        """What the author wrote. The check's bounds win over the test's, and the first dtype over others."""
         written = [
             by_dtype[dtype]
             for by_dtype in (self.own_tolerances, self.test_tolerances)

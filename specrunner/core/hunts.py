@@ -45,10 +45,7 @@ class SizeVariable:
     tripled: Variant
 
     def applied(self, written: Variant, current: Variant, value: int) -> Variant:
-        """`current` with each number that follows the variable changed.
-
-        Raises `ValueError` if it cannot be.
-        """
+        """`current` as it would be with the variable at `value`. Raises `ValueError` if that is unknown."""
         changed: Variant = _followed(value / self.value, current, written, self.doubled, self.tripled)
         return changed
 

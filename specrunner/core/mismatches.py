@@ -54,14 +54,18 @@ class ValuesDiffer(Mismatch):
     bounds: Bounds
     passing_atol: float
     passing_rtol: float
-    """The least of each that would pass, with the other left as it is."""
+    """The smallest atol, or else rtol, with which it would pass."""
     is_small: bool = False
     """Rounding could explain the difference."""
     largest: float = 0.0
     """The size of the largest expected entry. Infinite if one is not finite, unless both sides have -inf."""
 
+    @property
+    def _both_nan(self) -> bool:
+        return "nan" in self.actual and "nan" in self.expected
+
     def headline(self) -> str:
-        both_nan = ": both hold NaN, which equals nothing" * ("nan" in self.actual and "nan" in self.expected)
+        both_nan = ": both hold NaN, which equals nothing" if self._both_nan else ""
         return f"{self.part} differs from {self.other} in {count_of(self.wrong, self.total)}{both_nan}."
 
     def details(self) -> Iterable[str]:
@@ -75,7 +79,8 @@ class ValuesDiffer(Mismatch):
     def advice(self) -> str:
         """The tolerance in force and, if rounding could explain the difference, one that would pass."""
         if self.passing_atol == math.inf:
-            return "No tolerance would pass: some entries are NaN or infinite. NaN equals only a written NaN."
+            hint = " Two NaNs count as equal only if the spec itself has a `nan`." if self._both_nan else ""
+            return f"No tolerance would pass: some entries are NaN or infinite.{hint}"
         if not self.is_small:
             return f"The tolerance is {self.bounds}."
         choices = [f"`atol: {_rounded_up(self.passing_atol)}`"]
@@ -159,7 +164,7 @@ class Scaled(Mismatch):
 
 @dataclass(frozen=True)
 class Cause(Finding):
-    """The base of the reasons why rounding does not explain a difference. Its headline follows the first."""
+    """Why rounding does not explain a difference. Its headline is printed after that of the mismatch."""
 
     part: Part
 
@@ -178,7 +183,7 @@ class OtherFunction(Cause):
         if self.in_float64:
             yield f"With both in float64: {self.in_float64.headline()} {self.in_float64.worst_entry()}"
         else:
-            yield "It is not the same function: float64's own rounding is too small to explain that."
+            yield "It is not the same function: the difference is too large to be rounding in float64."
 
 
 @dataclass(frozen=True)
@@ -188,6 +193,7 @@ class Inaccurate(Cause):
     dtype: str
     roundings: float
     limit: float
+    """The error and the most that is allowed, both in multiples of what one rounding causes."""
     place: str = ""
     factor: float | None = None
     side: str | None = None
@@ -218,7 +224,10 @@ class Inaccurate(Cause):
                 f"in {self.dtype}, or a difference of nearly equal numbers."
             )
         else:
-            yield "One side does not run in float64, so this is either another function or lost precision."
+            yield (
+                "One side does not run in float64, so there is no telling whether it computes something else "
+                "or only loses precision."
+            )
 
 
 @dataclass(frozen=True)
@@ -271,7 +280,10 @@ class WithinRounding:
         if self.inside:
             yield f"One side computes in {self.inside} inside, so both are judged by that precision."
         if self.not_unique:
-            yield f"A tie or a kink allows several answers for {self.not_unique}. They agree just beside it."
+            yield (
+                f"A tie or a kink allows several answers for {self.not_unique}. "
+                "With the inputs moved slightly off it, the two sides agree."
+            )
 
     def to_json(self) -> dict[str, object]:
         """The `rounding` entry of a verdict's data."""
@@ -328,7 +340,7 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Layers:
-    """Where two runs of a model part."""
+    """The layers of a model, and the first in which two runs differ."""
 
     direction: str
     """`forward` or `backward`."""
@@ -384,7 +396,7 @@ class Layers:
 
 @dataclass(frozen=True)
 class Mismatches(Finding):
-    """All that one comparison found. The first is told in full."""
+    """All that one comparison found. The first is described in full, and the others by their headlines."""
 
     kind = "Mismatch"
     found: tuple[Mismatch, ...]

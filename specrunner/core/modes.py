@@ -117,9 +117,9 @@ class Parallel:
         return [axis for axis in self.axes if axis != DATA_AXIS]
 
     def resized(self, world_size: int) -> Parallel | None:
-        """The same on other ranks, where only the `data` axis or the only axis changes.
+        """The same settings for another number of ranks, or `None` if the mesh cannot have that many.
 
-        `None` if none can.
+        Of several axes only `data` changes: `{data: 2, tensor: 2}` on 6 ranks is `{data: 3, tensor: 2}`.
         """
         axis = DATA_AXIS if len(self.axes) > 1 else next(iter(self.axes))
         others = self.world_size // self.axes.get(axis, 1)
@@ -130,7 +130,7 @@ class Parallel:
         )
 
     def conflicts(self) -> Iterator[tuple[tuple[str, ...], str]]:
-        """A message for each key that is missing or contradicts another, after the path of its key."""
+        """The path of each key that is missing or contradicts another, and a message about it."""
         if self.mode == "tensor_parallel" and bool(self.plan) == bool(self.wrap):
             yield (
                 ("mode",),

@@ -172,7 +172,7 @@ class Result:
     change: Change | None = None
     """`None` without a baseline, and for a case that is as good as it was there."""
     before: str = ""
-    """Beside a `change`, how the case ended in the baseline, such as `passed` or `failed: HEADLINE`."""
+    """If there is a `change`, how the case ended in the baseline, such as `passed` or `failed: HEADLINE`."""
 
     @property
     def flaky(self) -> bool:

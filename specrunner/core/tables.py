@@ -58,7 +58,7 @@ class Table:
 
     @functools.cached_property
     def headers(self) -> list[str]:
-        """As they are written."""
+        """The headers as they are written."""
         return [" ".join(str(cell).split()) for cell in self.grid[self.header_row]]
 
     @functools.cached_property
@@ -72,7 +72,7 @@ class Table:
 
     @functools.cached_property
     def rows(self) -> list[int]:
-        """Those under the header that are not empty."""
+        """The numbers of the rows under the header that are not empty."""
         return [row for row in range(self.header_row + 1, len(self.grid)) if _filled(self.grid[row])]
 
     def column(self, header: str) -> int:
@@ -135,7 +135,7 @@ class Table:
         return f"{letters}{row + 1}"
 
     def _is_shifted(self, cells: Sequence[Cell]) -> bool:
-        """A delimiter at the end of every row shifts nothing."""
+        """Whether a stray delimiter has pushed cells past the header. One that ends every row is fine."""
         width = len(self.headers)
         return len(cells) > width and (_filled(cells[width:]) > 0 or len(cells) > self._least_width)
 
@@ -144,7 +144,7 @@ class Table:
         return min(len(self.grid[row]) for row in self.rows)
 
     def _decimal_marks(self, column: int) -> set[str]:
-        """Those of the column, or else of the table. Semicolons between cells suggest decimal commas."""
+        """The decimal marks that the column uses, or else the table. Semicolons suggest decimal commas."""
         if column not in self._marks:
             marks = decimal_marks(self.cell(row, column) for row in self.rows)
             if not marks and None not in self._marks:
@@ -155,10 +155,7 @@ class Table:
 
 
 def read_table(path: Path, shown: str, sheet: str | None, wanted: Iterable[str]) -> Table:
-    """The table in a file that exists.
-
-    Its header is the row with most of the `wanted` headers or variables.
-    """
+    """Reads a file that exists. The header is the row that has the most of the `wanted` names."""
     try:
         status = path.stat()
         if status.st_size > LARGEST_FILE:
@@ -190,7 +187,7 @@ def _filled(cells: Sequence[Cell]) -> int:
 
 
 def _header(grid: Sequence[Sequence[Cell]], wanted: frozenset[str]) -> tuple[tuple[int, int], int]:
-    """The first row that fits best, after how many wanted names it has and how many that are no numbers."""
+    """Finds the header. Returns its counts of wanted names and of names at all, and then its row."""
 
     def fit(cells: Sequence[Cell]) -> tuple[int, int]:
         names = [variable_name(str(cell)) for cell in cells]

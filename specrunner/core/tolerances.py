@@ -15,10 +15,7 @@ EPSILON = {
     "bfloat16": 2.0**-7,
     "tf32": 2.0**-10,
 }
-"""The distance from 1 to the next number, as `torch.finfo` gives it.
-
-No tensor is tf32, but arithmetic may be.
-"""
+"""The distance from 1 to the next number. No tensor is tf32, but a GPU may compute in it."""
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 _FLOAT8_EPSILON = 2.0**-3
 
@@ -109,7 +106,7 @@ _ASSERT_CLOSE = {
     "complex64": (1.3e-6, 1e-5),
     "complex128": (1e-7, 1e-7),
 }
-_FROM_TORCH = "torch's default for {dtype}; a result in a coarser dtype gets that one's"
+_FROM_TORCH = "torch's default for {dtype}; a result in a less precise dtype gets the default for that dtype"
 _NOTHING = "since this check allows nothing unless a tolerance is written"
 
 EXACT = ToleranceRule({}, _NOTHING, _NOTHING)
@@ -123,12 +120,12 @@ CLOSE_IN_TRAINING = ToleranceRule(
 )
 BETWEEN_RANKS = _ReplacedWhole(
     _roundings(4),
-    "since ranks do the same sums: 4 roundings in {dtype}, or none if `atol` is written",
+    "since ranks do the same sums and may differ only by rounding in {dtype}; it is 0 if `atol` is written",
     "since ranks do the same sums",
 )
 FALL_OF_LOSS = _Minimum(
     _roundings(2),
-    "since a fall within 2 roundings in {dtype} is none",
+    "since rounding in {dtype} alone could lower the loss by that share",
     "since any fall beyond rounding counts",
 )
 
@@ -160,7 +157,7 @@ ROUNDING = 0.21
 BASELINE_MARGIN = 2.0
 """How many times the reference's own error an op may have."""
 MOST_THAT_MAY_BE_MISSED = 0.5
-"""If rounding alone could move results by this share, and float64 cannot be asked, there is no verdict."""
+"""There is no verdict if rounding alone could move a result by this share, and the op refuses float64."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,7 +177,7 @@ class RoundingLimits:
         return epsilon(self.dtype)
 
     def for_reference(self) -> RoundingLimits:
-        """A reference may be sloppy, but one that is further off than this may mean to be."""
+        """Wider limits for the reference. Beyond them, it may compute something else than its float64 run."""
         return RoundingLimits(self.dtype, 16 * self.size, 16 * self.drift, is_lenient=True)
 
 

@@ -20,7 +20,7 @@ class Failure:
 
     verdict: Verdict
     type_names: tuple[str, ...] = ()
-    """The exception's class and its bases; none for an ending that `raises` must never accept."""
+    """The exception's class and its bases. It is empty for a crash, say, which `raises` must not accept."""
     message: str = ""
 
 
@@ -59,7 +59,7 @@ class Draws:
             yield draw, [case for case, own in self._next.items() if own == draw]
 
     def settle(self, cases: Sequence[int], verdicts: Sequence[Verdict | None]) -> None:
-        """`None` is for a case whose turn never came, since another's part ended the training."""
+        """Takes the verdicts of one draw. A case with `None` was never judged, and gets that draw again."""
         for case, verdict in zip(cases, verdicts, strict=True):
             if verdict is None:
                 continue

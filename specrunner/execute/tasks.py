@@ -27,9 +27,9 @@ class Task:
     setup: Setup
     cases: tuple[Case, ...]
     action: Literal["check", "train", "record", "compare", "vary", "reference"] = "check"
-    """A pool's samples are recorded in `folder` by its workers, then compared by one other.
+    """A pool's workers `record` samples in `folder`, and one more process runs `compare` on them.
 
-    The last two are a hunt's.
+    A hunt uses `vary` to judge a variation, and `reference` to ask whether the reference takes it.
     """
     sample: int = 0
     folder: str = ""

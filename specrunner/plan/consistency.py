@@ -196,10 +196,7 @@ def conflicts(test: WrittenTest, fields: Mapping[str, Any]) -> Iterator[Problem]
 def unknown_kept_names(
     test: WrittenTest, fields: Mapping[str, Any], variables: Iterable[str]
 ) -> Iterator[Problem]:
-    """Names under the test's own `hunt.keep` that it does not have.
-
-    Defaults may name those of other tests.
-    """
+    """Names under `hunt.keep` that the test lacks. One under `defaults` may be meant for other tests."""
     if "hunt" in test.own and isinstance(hunt := fields["hunt"], Hunt) and FAILED not in fields.values():
         known = [*(name for group in GROUPS for name in fields.get(group, ())), *variables]
         for name in hunt.keep:

@@ -183,7 +183,7 @@ class _TestExpansion:
         self.variants: set[str] = set()
         self.description = ""
         self.own_dtype = False
-        """Of the row in hand."""
+        """`Setup.own_dtype` for the current row."""
 
     def jobs(self) -> list[Job]:
         scope, test, spec = self.scope, self.test, self.file.spec

@@ -73,7 +73,7 @@ class KeyReader:
         self._listed: dict[str, Any] = {}
         """The normal form of the row's `devices` and `dtypes`."""
         self._planned: tuple[object, object, tuple[PlannedCheck, ...]] | None = None
-        """The last checks that were planned, after the `checks` and `tolerance` that they were made from."""
+        """A cache of one entry: the `checks` and `tolerance` that were read last, and what they gave."""
 
     def listed(self, key: str, from_row: Node | None, default: str) -> tuple[str, ...]:
         """The row's devices or dtypes."""

@@ -50,7 +50,7 @@ class UnownedSnapshots:
         if self.partly_selected:
             yield (
                 f"No snapshot of {listed(self.partly_selected)} was pruned: "
-                "that needs a run of every case of a spec with no mistakes."
+                "that needs a run of all its cases, with no filter or shard, and no mistake in the spec."
             )
 
     def _with_files(self, heading: str, files: list[Path]) -> str:

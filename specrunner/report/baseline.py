@@ -32,7 +32,7 @@ def compared(run: Run, old: Run, name: str, is_gone: Callable[[Result], bool]) -
     if results and earlier and len(earlier) == len(old.results):
         warnings += (
             f"The baseline {name} has none of these cases. "
-            f"Its ids, such as {next(iter(earlier))}, start at the folder in which it ran.",
+            f"Its ids, such as {next(iter(earlier))}, start at the folder in which it ran. Run from there.",
         )
     return replace(run, results=results, baseline=Baseline(name, gone, changed), warnings=warnings)
 

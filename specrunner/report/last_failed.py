@@ -29,7 +29,7 @@ class Pending:
 
     @property
     def ids(self) -> frozenset[str]:
-        """Both kinds together."""
+        """The cases that failed, and those that were not run."""
         return self.failed | self.not_run
 
 

@@ -134,10 +134,7 @@ def _texts(result: Result, output_limit: int) -> dict[str, Any]:
 def _pictures_that_fit(
     results: tuple[Result, ...], firsts: Mapping[str, object]
 ) -> dict[str, dict[str, Any]]:
-    """The data of each case's pictures, by id.
-
-    The first case of each cause has the first claim on the room.
-    """
+    """The data of each case's pictures, by id. The first case of each cause gets room first."""
     kept, room = {}, _ALL_PICTURES
     for result in sorted(results, key=lambda result: result.case.id not in firsts):
         if pictures := _pictures(result.verdict.data):

@@ -354,8 +354,8 @@ def text_of(node: Scalar) -> str:
             raise Problem(
                 node,
                 f"{quoted(reference[0])} is inside text, and a variable is never pasted into text. Let it "
-                "stand for the whole value. Arithmetic takes only numbers and operators, without quotes; for "
-                "more, use `formula:`. A dollar sign is written `$$`.",
+                "be the whole value (`size: $n`), or part of arithmetic without quotes (`size: $n * 2`). "
+                "For anything more, use `formula:`. A dollar sign is written `$$`.",
                 in_any_row=True,
             )
     return prose_of(node)

@@ -190,7 +190,9 @@ class _SpecReader:
             self.scope.attempt(check_variable_name, key)
             if key.text in _PLURALS:
                 advice = f"Set `{key.text}` under `defaults`, or rename this."
-                self.spec.problems.append(Problem(key, f"`${key.text}` is always the case's own. {advice}"))
+                self.spec.problems.append(
+                    Problem(key, f"`${key.text}` always means the {key.text} that a case runs with. {advice}")
+                )
             if isinstance(value := entries.values[key.text], Scalar) and value.is_empty:
                 self.spec.problems.append(no_value(key))
         self.constants = self.constants | entries.values

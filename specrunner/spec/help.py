@@ -10,7 +10,7 @@ from functools import cache
 
 from specrunner.core.checks import BUILT_IN, Manifest, plugins
 from specrunner.core.diagnostics import UsageError
-from specrunner.core.modes import ONE_PROCESS_MODES
+from specrunner.core.modes import ALL_MODES, ONE_PROCESS_MODES, TRAINING_MODES
 from specrunner.spec.schema import (
     Schema,
     definition,
@@ -98,11 +98,23 @@ def _wrapped(text: str, indent: int) -> str:
 
 def _check(manifest: Manifest, schema: Schema) -> Key:
     key = _key(manifest.name, schema)
-    places = {"single": "a plain test", "train": "a test with `train`"}
-    modes = [place for mode, place in places.items() if mode in manifest.modes]
-    if parallel := sorted(manifest.modes - ONE_PROCESS_MODES):
-        modes.append(f"the mode {one_of(parallel)}")
-    return Key(key.path, key.description, (*key.facts, f"For {'; '.join(modes)}."), key.children)
+    return Key(key.path, key.description, (*key.facts, _where_it_works(manifest.modes)), key.children)
+
+
+def _where_it_works(modes: frozenset[str]) -> str:
+    if modes >= ALL_MODES:
+        return "Works in any test."
+    if modes == TRAINING_MODES:
+        return "Works in a test that has `train`, or `parallel` in any mode but `pool`."
+    parallel = sorted(modes - ONE_PROCESS_MODES)
+    places = []
+    if "single" in modes:
+        places.append("has no `parallel`" if "train" in modes else "has neither `parallel` nor `train`")
+    elif "train" in modes:
+        places.append("has `train` and no `parallel`")
+    if parallel:
+        places.append(f"has `parallel` in the mode {one_of(parallel)}")
+    return f"Works in a test that {', or that '.join(places)}."
 
 
 def _key(path: str, written: Schema, parent: Schema | None = None) -> Key:

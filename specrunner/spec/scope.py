@@ -25,7 +25,7 @@ from specrunner.spec.wording import likeliest_or_all, quoted
 
 REFERENCE = re.compile(r"\$([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
 FAILED: Any = object()
-"""What reading gave, when it gave problems."""
+"""Stands for a value that could not be read. Its problems are already recorded."""
 
 UNREADABLE = "unreadable variables"
 """A key among the variables that says that some are missing, for reasons that are already reported."""
@@ -109,7 +109,7 @@ class Scope:
         return FAILED
 
     def once(self, read: Callable[..., Any], *arguments: Hashable) -> Any:
-        """As `attempt` of `read(*arguments, scope)`, shared by rows that agree on the variables it uses."""
+        """Like `attempt`, but cached: rows that agree on the variables that `read` uses share one result."""
         key = read, arguments
         if (by_names := self._readings.get(key)) is None:
             by_names = self._readings[key] = self._earlier_readings.get(key) or {}
@@ -197,7 +197,8 @@ class Scope:
         if node in self._sizes:
             if (known := self._sizes[node]) is None:
                 raise Problem(
-                    node, "This variable is defined by itself. Give one in the circle a plain value."
+                    node,
+                    "This variable refers to itself, as in `a: $b` with `b: $a`. Give one of them a value.",
                 )
             return known
         self._keep_depth(node, depth)

@@ -104,10 +104,7 @@ def _tensor_keys(value: TensorValue) -> dict[str, Value]:
 
 
 def _formula(formula: Formula) -> str:
-    """In quotes, with the values of its variables written in.
-
-    A tensor's name stays, for `given` to define.
-    """
+    """A formula in quotes, with its variables filled in. A tensor keeps a name, which `given` defines."""
 
     def literal(name: str, value: Value) -> ast.expr:
         if isinstance(value, DeviceName):

@@ -151,7 +151,7 @@ def tag_problem(place: Node, tag: str) -> Problem:
 def missing_anchor(place: Node, name: str, anchors: Collection[str]) -> Problem:
     """The problem of an alias whose anchor is not defined above it."""
     advice = likeliest_or_all(name, anchors, "There is") if anchors else "Define it first."
-    return Problem(place, f"No anchor {quoted(f'&{name}')} is complete above this line. {advice}")
+    return Problem(place, f"No value above this line has the anchor {quoted(f'&{name}')}. {advice}")
 
 
 def repeated_key(first: Scalar, second: Scalar) -> Problem:

@@ -54,15 +54,14 @@ def cause(setup: Setup, evidence: Evidence, clues: Clues) -> tuple[str, ...]:
         )
     if clues.single_numbers and not (setup.train and setup.train.loss):
         return (
-            f"{listed(clues.single_numbers)} is one number: write a `loss`, as the default needs samples.",
+            f"{listed(clues.single_numbers)} is one number: write a `loss` under `train`, "
+            "since the default loss needs a result for each sample.",
         )
     if evidence.loss_factor and ranks > 1 and math.isclose(evidence.loss_factor * ranks, 1, rel_tol=0.2):
         # Uneven slices, or a penalty beside the sum, keep the factor from being exact.
         return (
-            (
-                f"That is a factor of about {ranks}, {_axis_of_size(parallel, ranks)[1]}: "
-                "make the loss a mean over the samples."
-            ),
+            f"That is a factor of about {ranks}, {_axis_of_size(parallel, ranks)[1]}: "
+            "make the loss a mean over the samples.",
         )
     return ("", _usual_causes(setup, first.kind))
 
@@ -92,10 +91,8 @@ def _from_gradients(parallel: Parallel, evidence: Evidence, clues: Clues) -> tup
     for name, tied in clues.untied.items():
         if first.name in (name, tied):
             return (
-                (
-                    f"`{name}` is tied to `{tied}` in the op, but not on the ranks: "
-                    "tie them again after sharding."
-                ),
+                f"`{name}` is tied to `{tied}` in the op, but not on the ranks: "
+                "tie them again after sharding.",
             )
     if first.kind == "gradient" and (unreduced := _unreduced(parallel, evidence)):
         return unreduced
@@ -136,10 +133,8 @@ def _unreduced(parallel: Parallel, evidence: Evidence) -> tuple[str, ...]:
             )
         if distance(total / len(group), expected) <= allowed:
             return (
-                (
-                    f"`{name}` is replicated, but its gradient is never averaged{along}: "
-                    "the ranks' mean is the right one."
-                ),
+                f"`{name}` is replicated, but its gradient is never averaged{along}: "
+                "the ranks' mean is the right one.",
                 "Look for a forward that goes around the wrapper, or a weight that the exchange leaves out.",
             )
     return ()
@@ -186,8 +181,7 @@ def _usual_causes(setup: Setup, first: str) -> str:
     if first == "loss" and setup.parallel and setup.parallel.plan_axes:
         return (
             "Look for a layer that needs all features but sees one shard, a bias that each rank adds "
-            "before a sum, "
-            "or an output that is never summed or gathered."
+            "before a sum, or an output that is never summed or gathered."
         )
     return {
         "loss": "Look for an op that mixes samples, a `split` along the wrong axis, a loss that divides by a "

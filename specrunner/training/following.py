@@ -39,7 +39,7 @@ class Follower:
     """That of the step at hand."""
     seed_salt: str
     is_trusted = False
-    """If it alone diverges, that says nothing against the other."""
+    """If only this training diverges, the case is an error, and no failure of the one that it follows."""
     drew_random_numbers = False
     _number = 1
 
@@ -69,7 +69,7 @@ class Follower:
         return rounding_slack(replica, replica.slices(self.batch), self._seed, least_precise)
 
     def paired(self, kind: Kind, theirs: Named, own: Named) -> tuple[Named, Named]:
-        """Those of the other's tensors and of its own that are to be compared."""
+        """Picks the tensors to compare, from the followed training's and from its own."""
         return theirs, own
 
     def updates(self) -> Mapping[str, float]:

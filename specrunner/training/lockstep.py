@@ -90,8 +90,8 @@ class Lockstep:
                 kind="NothingCompared",
             )
         note = (
-            f"Some differences were no larger than rounding makes them in {self._reference.name} itself, "
-            "as at a ReLU's kink. float64 is a stricter test."
+            f"Some differences were no larger than rounding alone causes in {self._reference.name}, "
+            "as when a ReLU's input is almost zero. `dtype: float64` gives a stricter test."
         )
         return dataclasses.replace(verdict, data={**verdict.data, **data}, notes=(note,) * self._needed_slack)
 

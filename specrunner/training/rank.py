@@ -71,7 +71,7 @@ class Rank:
         """That of each training that has been started."""
 
     def run(self) -> None:
-        """Does all of it. Pass an exception from here to `failure`."""
+        """Trains, and then has each check report. If this raises, `failure` says why."""
         recorders = [recorder_for(trial) for trial in self._trials]
         notes: tuple[str, ...] = ()
         watching = [recorder for recorder in recorders if recorder.shares_training]
@@ -88,7 +88,7 @@ class Rank:
             self.meet(f"after `{trial.case.info.check}`", Report(index, content, clipping))
 
     def failure(self, error: BaseException) -> Failure:
-        """For an exception out of `run`."""
+        """Why the training stopped, for an exception that `run` raised."""
         if self._has_empty_slice and isinstance(error, OpRaised) and _is_from_dtensor(error.error):
             headline = f"DTensor cannot work on an empty slice: {describe(error.error)}"
             error = BuildError(headline, *self._hints, "Make the batch larger.")
@@ -130,9 +130,7 @@ class Rank:
         training.seed(number, f"rank {self.context.along_data.rank}")
 
     def train(self, recorders: Sequence[RankRecorder]) -> Training:
-        """Trains a fresh op for all steps under the eyes of the recorders, and sends the records they ask
-        for.
-        """
+        """Trains a fresh op for all steps, and sends the records that the recorders ask for."""
         kinds = frozenset(kind for recorder in recorders for kind in recorder.records)
         training = self.start()
         if kinds:
@@ -231,10 +229,7 @@ def _plain(tensors: Named) -> Named:
 
 
 class RankRecorder:
-    """The base of a check's `Recorder`, which runs on each rank and calls no collective.
-
-    It also serves a check that has none.
-    """
+    """The base of a check's `Recorder`, which runs on each rank. It also serves a check that has none."""
 
     shares_training = True
     """False for one that only looks at runs of its own."""
@@ -261,7 +256,7 @@ def recorder_for(trial: Trial) -> RankRecorder:
 
 
 def on_rank(trial: Trial, rank: int, step: int = 0) -> str:
-    """Such as `On rank 1, in step 2`, as far as it says anything."""
+    """Such as `On rank 1, in step 2`. A mode without ranks leaves out the rank, and step 0 the step."""
     if trial.setup.mode not in RANK_PROCESS_MODES:
         return f"In step {step}" if step else ""
     return f"On rank {rank}, in step {step}" if step else f"On rank {rank}"

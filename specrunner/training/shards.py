@@ -123,10 +123,8 @@ class Shards:
         axes = [axis for axis, (own, full) in enumerate(pairs) if own != full]
         if part.dim() != whole.dim() or len(axes) != 1 or part.shape[axes[0]] > whole.shape[axes[0]]:
             raise BuildError(
-                (
-                    f"After `wrap`, `{name}` has shape {list(part.shape)}, which is no shard of "
-                    f"{list(whole.shape)}."
-                ),
+                f"After `wrap`, `{name}` has shape {list(part.shape)}, which is no shard of "
+                f"{list(whole.shape)}.",
                 _ADVICE,
             )
         axis, (length, full) = axes[0], pairs[axes[0]]

@@ -71,7 +71,7 @@ class SingleRun(Follower):
         return theirs, own | untied
 
     def _start_again_in_a_group(self, raised: OpRaised) -> None:
-        """Only for an op that insists: in a group, this run shares the mistakes of its distributed path."""
+        """For an op that needs a process group. Its distributed code then runs in the reference too."""
         if NO_PROCESS_GROUP not in message_of(raised.error) or self._group:
             raise raised
         use_loopback()

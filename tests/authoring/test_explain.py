@@ -81,7 +81,7 @@ def test_a_check_that_compares_nothing_shows_no_tolerance(folder: Path) -> None:
     [
         ("ranks_agree", "float32", "4.76837e-07, since ranks do the same sums", "0, since"),
         ("ranks_agree: {tolerance: {atol: 0.5}}", "float32", "0, since", "0.5, from the check's own"),
-        ("loss_decreases", "float32", "2.38419e-07, since a fall within 2 roundings", "0, since"),
+        ("loss_decreases", "float32", "2.38419e-07, since rounding in float32 alone could", "0, since"),
         ("loss_decreases: {tolerance: {rtol: 1e-9}}", "float32", "2.38419e-07, since", "0, since"),
         ("loss_decreases: {tolerance: {rtol: 0.5}}", "float32", "0.5, from the check's own", "0, since"),
         ("same_as_single", "float64", "1e-07, torch's default", "1e-07, from torch's default, but it grows"),

@@ -8,7 +8,7 @@ from specrunner.core.checks import BUILT_IN, plugins
 from specrunner.core.diagnostics import UsageError
 from specrunner.core.values import Name
 from specrunner.spec import key_help
-from specrunner.spec.checks import _checks_by_spelling
+from specrunner.spec.checks import _checks_by_bare_word
 from tests.spec.samples import cases, message, one_test, settings
 
 MANIFESTS = """
@@ -40,10 +40,10 @@ def installed(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text(ENTRY_POINTS)
     monkeypatch.syspath_prepend(tmp_path)
     plugins.cache_clear()
-    _checks_by_spelling.cache_clear()
+    _checks_by_bare_word.cache_clear()
     yield
     plugins.cache_clear()
-    _checks_by_spelling.cache_clear()
+    _checks_by_bare_word.cache_clear()
     sys.modules.pop("their_manifests", None)
 
 

@@ -62,6 +62,9 @@ def test_the_reference_is_current():
         ("parallel.samples", "Only where `mode` is `pool`"),
         ("Fill", "`simplex`"),
         ("checks.raises", "at least one of `type` or `message`"),
+        ("checks.expect", "Works in any test."),
+        ("checks.repeatable", "Works in a test that has no `parallel`."),
+        ("checks.gradcheck", "no `parallel`, or that has `parallel` in the mode `data_parallel`."),
     ],
 )
 def test_help_on_a_key(key, words):

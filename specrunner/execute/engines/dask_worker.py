@@ -86,10 +86,7 @@ class _Host:
 
 
 def _set_by_nanny() -> tuple[str, ...]:
-    """Dask's defaults suit its own tasks.
-
-    They would hold a large op to one thread, and slow its allocations.
-    """
+    """The variables that Dask set for its own tasks. They would hold a large op to one thread."""
     if multiprocessing.parent_process() is None:
         return ()
     return tuple(name for name, value in _NANNY_DEFAULTS.items() if os.environ.get(name) == value)

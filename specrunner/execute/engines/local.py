@@ -205,5 +205,5 @@ async def _local_group(context: RunContext, task: Task) -> AsyncIterator[Group]:
 
 
 def _can_fork_ahead(setup: Setup, demand: Demand) -> bool:
-    """Forking and ending processes is a third of a small job, and fits into the waits of its neighbours."""
+    """Whether to fork before a slot is free. Starting and ending ranks takes a third of a small job."""
     return setup.device == "cpu" and not demand.alone and not setup.env and start_method() == "fork"

@@ -125,7 +125,7 @@ async def _resume(
         return saved, attempt
     where = (
         f"This was the run that resumes on {counted(len(group.ranks), 'rank')}. "
-        "The one on the saving ranks passed."
+        "Resuming on as many ranks as saved the checkpoint passed."
     )
     return replace(verdict, details=(where, *verdict.details)), attempt
 

@@ -20,8 +20,9 @@ class Assignment:
     device: str
     threads: int
     folder: str = ""
+    """Where checkpoints are written."""
     resumes: bool = False
-    """Both as in `RankContext`."""
+    """These ranks only resume from what another group has saved in `folder`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +63,7 @@ class RankFailed:
     stack: str
     """In the form that `faulthandler` prints."""
     in_collective: bool
-    """A collective failed, which most often means that another rank is to explain_failure."""
+    """A collective failed, which most often means that another rank is to blame."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,7 +45,7 @@ class Mode:
         self.wrapper: nn.Module = self.replica
         self.notes: tuple[str, ...] = ()
         self.is_cut_by_hand = False
-        """Some plain tensors are only a rank's part of the op's."""
+        """The user's `wrap` has replaced some weights with this rank's slice, as plain tensors."""
         self.settling_steps = 0
         """For how many steps a fresh wrapper may add the ranks' gradients in another order than later."""
 
