@@ -23,6 +23,8 @@ _DIGITS_WITH = {
 _NO_VALUE = re.compile(r"#[\w/]+[!?]|#N/?[AV]|#{3,}|Err:[0-9]+|n[/.]?a\.?|[-–—?]", re.IGNORECASE)
 _DIGITS_AND_SIGNS = re.compile(r"(?=.*[0-9])[-+*/%().,0-9 ]+")
 _LONGEST_NUMBER = 100
+# What East Asian keyboards type. Unicode's own normalisation would also turn `10²` into 102.
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，＋－％", "0123456789.,+-%")
 
 
 class BadCell(Exception):
@@ -33,7 +35,7 @@ def decimal_marks(cells: Iterable[Cell]) -> set[str]:
     """The marks, point or comma, that some cell can only mean as the decimal one."""
     marks = set()
     for cell in cells:
-        if isinstance(cell, str) and (found := _SIGNED.fullmatch(cell[:_LONGEST_NUMBER])):
+        if isinstance(cell, str) and (found := _as_number(cell[:_LONGEST_NUMBER])):
             fitting = [mark for mark, form in _DIGITS_WITH.items() if form.fullmatch(found[2])]
             if len(fitting) == 1:
                 marks.add(fitting[0])
@@ -54,7 +56,7 @@ def value_of(cell: Cell, marks: Collection[str]) -> Cell:
         return float(cell)
     if len(cell) > _LONGEST_NUMBER:
         return cell
-    if (found := _SIGNED.fullmatch(cell)) and (mark := _decimal_mark(cell, found[2], marks)):
+    if (found := _as_number(cell)) and (mark := _decimal_mark(cell, found[2], marks)):
         sign, digits, exponent, percent = found.groups("")
         bare = re.sub(rf"[^0-9{mark}]", "", digits).replace(",", ".")
         number = Decimal(f"{sign.replace('−', '-')}{bare}{exponent}").scaleb(-2 if percent else 0)
@@ -65,6 +67,10 @@ def value_of(cell: Cell, marks: Collection[str]) -> Cell:
         # As a value in a spec, a date or a range would be worked out as arithmetic.
         raise BadCell(f"holds `{cell}`, which is not one plain number")
     return cell
+
+
+def _as_number(cell: str) -> re.Match[str] | None:
+    return _SIGNED.fullmatch(cell.translate(_FULL_WIDTH))
 
 
 def _decimal_mark(cell: str, digits: str, marks: Collection[str]) -> str | None:

@@ -65,7 +65,8 @@ class TableRows:
     def reworded(self, problem: Problem) -> Problem:
         """A problem in a cell, at the place where the spec names the table."""
         cell = self._table.place(problem.node.line, problem.node.column)
-        return Problem(self.place, f"{cell}: {problem.message}")
+        # `_node` has doubled the cell's dollar signs.
+        return Problem(self.place, f"{cell}: {problem.message.replace('$$', '$')}")
 
     def missing(self, name: str) -> str:
         """Says that no column gives this variable."""

@@ -46,6 +46,7 @@ def labels(plan):
         ("x\n0,5\n1,25\n", [0.5, 1.25]),
         ('x,y\n"0,5",a\n', [0.5]),
         ("x\ty\n1,200.5\ta\n1,200,000\tb\n1 200\tc\n", [1200.5, 1200000, 1200]),
+        ("x,y\n－０．５,a\n１２,b\n10²,c\n", [-0.5, 12, "10²"]),
         ("x;y\n12,5 %;a\n7%;b\n", [0.125, 0.07]),
         ("x,y\nTRUE,a\nno,b\n$y,c\n$$,d\n2024-01-05T10:00,e\n", [True, "no", "$y", "$$", "2024-01-05T10:00"]),
         ("\ufeffsep=;\r\nA title, with a comma;\r\n;\r\nX;y\r\n\r\n1;2\r\n;\r\n", [1]),
@@ -139,6 +140,12 @@ def test_a_bad_cell_in_a_column_that_sets_a_key_is_no_lost_row(tmp_path):
     plan = planned(tmp_path, "x,seed,dtype\n1,3,half\n1,,half\n1,3,\n1,3,halve\n")
     assert [bool(case.problem) for case in plan.cases()] == [False, True, True, True]
     assert (plan.jobs[0].setup.seed, plan.jobs[0].setup.dtype) == (3, "float16")
+
+
+def test_a_cell_is_quoted_as_it_is_written(tmp_path):
+    (message,) = outcomes(planned(tmp_path, "x,y\n$1.50,a\n", "cases: t.csv\noptions: {a: {values: [$x]}}"))
+    assert "cell A2 (`x`)" in message
+    assert "`$1.50`" in message
 
 
 def test_a_misspelt_variable_is_told_its_column(tmp_path):
