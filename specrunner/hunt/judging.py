@@ -14,7 +14,7 @@ from torch import Tensor
 from specrunner.core.checks import AGAINST_FLOAT64
 from specrunner.core.findings import NotFinite, WrongGradient
 from specrunner.core.hunts import REFUSED
-from specrunner.core.mismatches import GRADIENT, Inaccurate, Mismatches, OtherFunction, ValuesDiffer
+from specrunner.core.mismatches import GRADIENT, Inaccurate, Mismatches, OtherFunction, Part, ValuesDiffer
 from specrunner.core.results import INTERNAL_ERROR, Status, Verdict, passed
 from specrunner.core.tolerances import UNWRITTEN, epsilon, least_precise
 from specrunner.hunt.attempts import not_counted
@@ -24,6 +24,8 @@ from specrunner.runtime.backward import Observation, observe
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, OpRaised, describe
 from specrunner.runtime.nested import leaves
+from specrunner.runtime.noise import breaking_ties, size_of
+from specrunner.runtime.reruns import Computation
 from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import as_entries, dtype_named, is_inexact, widened
 from specrunner.runtime.torch_internals import OperatorNames
@@ -32,6 +34,8 @@ from specrunner.runtime.trial import Trial, code_of, run_check
 _HALVINGS = 16
 _FACTORISATIONS = re.compile(r"svd|eig|qr|_lu(_|$)|solve|cholesky|inv(_ex|erse)?$|lstsq|det$|ldl|matrix_exp")
 _MOST_LOST_TO_SIZE = 0.1
+_STEPS = (1024, -1024, 128)
+"""For `breaking_ties`. The first is a millionth of the inputs' size."""
 
 
 def judge(trial: Trial) -> Verdict:
@@ -110,9 +114,32 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
         return not_counted("An input is empty.")
     if isinstance(verdict.finding, NotFinite):
         return not_counted("The true result is too large for the dtype.") if _overflows(trial) else None
-    if isinstance(verdict.finding, WrongGradient) and _is_only_rounding(trial):
-        return not_counted("The gradient is right in float64, and as accurate as its own dtype allows.")
+    if isinstance(verdict.finding, WrongGradient):
+        if _is_at_a_kink(trial):
+            return not_counted("The op has a kink or a jump there, so no one gradient is right.")
+        if _is_only_rounding(trial):
+            return not_counted("The gradient is right in float64, and as accurate as its own dtype allows.")
     return None if trial.check.manifest.has_reference else _unless_finite(trial)
+
+
+def _is_at_a_kink(trial: Trial) -> bool:
+    """Whether the gradients are finite, and the output's slope depends on the side or the length of a step.
+
+    Where two kinks meet, as `max` and `min` do on a grey pixel, even autograd's own gradient lies outside the
+    slopes.
+    """
+    subject = trial.subject()
+    subject.move_off_constants()
+    rerun = Computation(subject, lambda each: {Part("output"): each.forward()}).in_float64
+    if not rerun or _largest(_observed(subject), allow_masks=True) == math.inf:
+        return False
+    moved = {size: results for size in _STEPS if (results := rerun.attempt(breaking_ties(size)))}
+    for part, start in rerun.results.items() if len(moved) == len(_STEPS) else ():
+        first, *others = ((results[part] - start) * (_STEPS[0] / size) for size, results in moved.items())
+        floor = 1e-3 * size_of(first) + 1e-9 * (size_of(start) + 1)
+        if any(((each - first).abs() > 0.1 * first.abs() + floor).any() for each in others):
+            return True
+    return False
 
 
 def _is_only_rounding(trial: Trial) -> bool:
@@ -143,8 +170,10 @@ def _is_excused(trial: Trial, cause: Inaccurate, differing: Sequence[ValuesDiffe
         is_slight = cause.roundings < 16 * cause.limit
     # Among many kinks, rounding puts a few on their other side.
     first = differing[0]
-    is_at_kinks = first.part.phrase == GRADIENT and first.wrong < first.total / 100
-    return is_slight or is_at_kinks or _is_lost_to_size(trial, cause, differing) or _factorises(trial)
+    if is_slight or (first.part.phrase == GRADIENT and first.wrong < first.total / 100) or _factorises(trial):
+        return True
+    is_only_gradients = all(each.part.phrase == GRADIENT for each in differing)
+    return is_only_gradients and (_is_lost_to_size(trial, cause, differing) or _is_at_a_kink(trial))
 
 
 def _is_lost_to_size(trial: Trial, cause: Inaccurate, differing: Sequence[ValuesDiffer]) -> bool:
@@ -153,8 +182,6 @@ def _is_lost_to_size(trial: Trial, cause: Inaccurate, differing: Sequence[Values
     A backward may well compute `exp(x - saved_logsumexp)`, and float32 holds 10,000 to three decimals. A
     variance that is taken in one pass loses in proportion to the square of the size, and is still reported.
     """
-    if any(each.part.phrase != GRADIENT for each in differing):
-        return False
     subject = trial.subject()
     seen = observe(subject, subject.forward(), backward=True)
     values = Observation((subject.arguments.named, seen.output), {})

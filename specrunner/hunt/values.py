@@ -84,9 +84,10 @@ def _changes(tensor: Described, tensors: Sequence[Described], has_reference: boo
 
 def _patterns(tensor: Described, *patterns: str) -> _Changes:
     def change(pattern: str) -> TensorChange:
-        return TensorChange(
-            tensor.name, "pattern", _PATTERNS[pattern], lambda value: with_traits(value, pattern=pattern)
-        )
+        phrase = _PATTERNS[pattern]
+        if (axes := len(tensor.shape or ())) not in (0, 2):
+            phrase = phrase.replace("first row", "first entry" if axes == 1 else "first sample")
+        return TensorChange(tensor.name, "pattern", phrase, lambda value: with_traits(value, pattern=pattern))
 
     return {pattern: change(pattern) for pattern in patterns}
 

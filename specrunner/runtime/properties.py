@@ -233,7 +233,8 @@ class Property:
             f"The axis was taken to be axis {self.axis} of {listed(self.carriers)}. "
             "If not, set `axis` or `inputs`."
         )
-        return comparison.verdict(*[advice] * (len(self.carriers) > 1))
+        with_axis = [name for name, each in self.model.tensors.items() if self._has_axis(each)]
+        return comparison.verdict(*[advice] * (bool(self.carriers) and len(with_axis) > 1))
 
     def failing(self, comparison: Comparison, relations: Sequence[Relation]) -> Relation:
         """The relation that the comparison's first mismatch belongs to."""
@@ -346,6 +347,8 @@ class Property:
         if not data:
             raise BuildError(f"No input has an axis {axis}. Set `axis` to one that the inputs have.")
         main = shapes[next((name for name in data if not _NO_CONTENT.search(name)), data[0])]
+        # In `a * b`, the shape shows that `b` is no bias.
+        data = [name for name in shapes if name in data or (name == "b" and shapes[name] == main)]
         return [name for name in data if _shares_axis(shapes[name], main, axis)]
 
 

@@ -148,6 +148,23 @@ tests:
     inputs: {x: {shape: [7, 4]}, w: {shape: [4], std: 0.1}, shift: {shape: [3, 4]}}
     hunt: {vary: [values], trials: 25}
     checks: [matches: {dtype: float64}]
+  - name: "passed: no gradient is right where the op jumps"
+    op: torch.where(x == 0, 0, x / x.abs().clamp_min(1e-30)) + x
+    inputs: {x: {shape: [2, 3]}}
+    hunt: {vary: [values], trials: 12}
+    checks: [gradcheck]
+  - name: "failed: a wrong gradient at zero, where the op is smooth"
+    description: "zero; The gradient for `x`"
+    op: x.relu() - (-x).relu()
+    inputs: {x: {shape: [2, 3]}}
+    hunt: {vary: [values], trials: 12}
+    checks: [gradcheck]
+  - name: "passed: rounding picks the side of a kink"
+    op: F.grid_sample(x, F.affine_grid(torch.eye(2, 3)[None].to(x), [1, 1, 7, 11], true) + field, align_corners=true)
+    dtype: float32
+    inputs: {x: {shape: [1, 1, 7, 11]}, field: {shape: [1, 7, 11, 2], std: 0.1}}
+    hunt: {vary: [values], keep: x, trials: 10}
+    checks: [matches: {dtype: float64}]
   - name: "passed: dropout draws by layout"
     op: F.dropout
     hunt: {vary: [layouts, reuse], trials: 15}

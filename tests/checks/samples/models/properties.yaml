@@ -26,6 +26,11 @@ tests:
     inputs: *floats
     checks: [causal]
 
+  - name: "passed: b is no bias if it has the shape of the data"
+    op: a * b
+    inputs: {a: {shape: [3, 2, 5]}, b: {shape: [3, 2, 5]}}
+    checks: [independent_samples]
+
   - name: "failed: one position peeks"
     description: "Position 3 changes when position 5 does.; The first layer whose result differs is `attention`"
     op: {small_models.Decoder: [one peek]}
