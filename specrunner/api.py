@@ -109,8 +109,14 @@ class Runner:
         session = Session(
             plan, told, max_failures=max_failures, is_failure=policy.failure_test(), allow_empty=allow_empty
         )
-        ended = _outside_any_loop(lambda: self._loop.run(session.run(self._engine)), session.interrupt)
-        return conclusion.of(ended)
+        ended: list[Run] = []
+
+        async def run_session() -> None:
+            # As the task's result, the whole run would be formatted when asyncio restores its signal handler.
+            ended.append(await session.run(self._engine))
+
+        _outside_any_loop(lambda: self._loop.run(run_session()), session.interrupt)
+        return conclusion.of(ended[0])
 
     def close(self) -> None:
         """Ends the runner's processes, and removes its temporary files."""

@@ -30,9 +30,10 @@ from specrunner.training.comparison import Diverged, comparison, distance
 from specrunner.training.context import RankContext
 from specrunner.training.lockstep import with_cause
 from specrunner.training.loop import Training
-from specrunner.training.rank import Rank, RankRecorder, state_of
+from specrunner.training.rank import Rank, RankRecorder
 from specrunner.training.records import Kind, Named
 from specrunner.training.reduction_order import ReductionOrder
+from specrunner.training.state import state_of
 
 _PHRASES: dict[Kind, str] = {
     "parameters": "the parameter {}",

@@ -12,9 +12,10 @@ from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.trial import Trial
 from specrunner.training.comparison import Diverged, distance, largest
 from specrunner.training.evaluation import BaseEvaluator
+from specrunner.training.failures import on_rank, placed
 from specrunner.training.history import History
 from specrunner.training.modes import mode_named
-from specrunner.training.rank import RankRecorder, on_rank, placed
+from specrunner.training.rank import RankRecorder
 from specrunner.training.records import Kind, Step
 
 _PHRASES: dict[Kind, str] = {

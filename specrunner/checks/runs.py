@@ -20,8 +20,10 @@ from specrunner.runtime.errors import BuildError
 from specrunner.runtime.nested import contents, tensors_in
 from specrunner.runtime.tensors import is_inexact, not_finite
 from specrunner.runtime.trial import Trial
+from specrunner.training.failures import placed
 from specrunner.training.loop import Training
-from specrunner.training.rank import Rank, RankRecorder, gradients_of, placed, state_of
+from specrunner.training.rank import Rank, RankRecorder
+from specrunner.training.state import state_of
 
 _GRADIENT = "The gradient for `{}`"
 _PLAIN = (Tensor, Number, np.ndarray, np.generic, str, bytes, Enum, torch.dtype, torch.device)
@@ -93,7 +95,7 @@ class Recorder(RankRecorder):
         self._reached: dict[str, bool] = {}
 
     def watch(self, training: Training, number: int) -> None:
-        gradients = {name: training.mode.whole(each) for name, each in gradients_of(training).items()}
+        gradients = {name: training.mode.whole(each) for name, each in training.gradients().items()}
         parameters = state_of(training, frozenset({"parameters"}))["parameters"]
         self._reached |= dict.fromkeys(gradients, True)
         results = contents(training.output, "output")

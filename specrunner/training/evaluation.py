@@ -14,7 +14,8 @@ from specrunner.core.results import Status, Verdict, errored
 from specrunner.core.training import Draws, Failure, checkpoint_folder
 from specrunner.runtime.trial import Trial, code_of
 from specrunner.training.context import RankContext
-from specrunner.training.rank import Rank, failure_of, on_rank, on_ranks, placed
+from specrunner.training.failures import failure_of, on_rank, on_ranks, placed
+from specrunner.training.rank import Rank
 from specrunner.training.records import Record, Report, Step, Trained
 
 

@@ -11,9 +11,10 @@ from typing import Any
 from specrunner.core.results import Verdict, errored, passed, verdict_of
 from specrunner.runtime.trial import Trial
 from specrunner.training.comparison import Diverged, distance, largest
+from specrunner.training.failures import on_ranks, placed
 from specrunner.training.following import Follower
-from specrunner.training.rank import on_ranks, placed, state_of
 from specrunner.training.records import Kind, LossAndGradients, Named, Step
+from specrunner.training.state import state_of
 from specrunner.training.step_comparison import Difference, Slack, StepComparison
 
 _STATE: dict[Kind, str] = {"parameters": "parameter", "buffers": "buffer"}

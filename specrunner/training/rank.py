@@ -6,39 +6,30 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
-import torch
-from torch import Tensor
-
-from specrunner.core.modes import DATA_AXIS, RANK_PROCESS_MODES
-from specrunner.core.results import INTERNAL_ERROR, SPEC_ERROR, Status, Verdict
+from specrunner.core.modes import DATA_AXIS
 from specrunner.core.setups import Setup, Train
-from specrunner.core.training import Failure, ranks_named
+from specrunner.core.training import Failure
 from specrunner.runtime.errors import (
     BuildError,
-    Explained,
     OpRaised,
-    Stopped,
     describe,
-    from_exception,
-    is_out_of_memory,
-    message_of,
     op_code,
     own_frames,
-    type_names,
 )
 from specrunner.runtime.seeds import derived_seed
 from specrunner.runtime.subject import Subject
-from specrunner.runtime.tensors import as_entries
 from specrunner.runtime.trial import Trial, code_of
 from specrunner.training.batches import Batch, Slice
 from specrunner.training.context import RankContext
+from specrunner.training.failures import failure_of, on_rank
 from specrunner.training.loop import Training
 from specrunner.training.modes import mode_named
-from specrunner.training.modes.base import build_replica, plain_attributes
-from specrunner.training.records import Kind, LossAndGradients, Named, Record, Report, Step, Trained
+from specrunner.training.modes.base import build_replica
+from specrunner.training.records import Kind, LossAndGradients, Record, Report, Step, Trained
+from specrunner.training.state import detached, state_of
 from specrunner.training.updater import Clipping
 
 _CRASH_STATUS = 70
@@ -168,7 +159,7 @@ class Rank:
             # Or our gathering could be paired with a collective of the op's that another rank skipped.
             self.meet(f"after step {number}")
         for evaluation in step.evaluations if "gradients" in kinds else ():
-            evaluation.gradients = _plain(training.mode.gathered_gradients(evaluation.gradients))
+            evaluation.gradients = detached(training.mode.gathered_gradients(evaluation.gradients))
         step.state = state_of(training, kinds - {"attributes"})
         return step
 
@@ -190,42 +181,6 @@ def parts_of_batch(setup: Setup) -> int:
     """Into how many slices a step's batch is cut, over all ranks and micro-batches."""
     ranks = setup.parallel.axes.get(DATA_AXIS, 1) if setup.parallel else 1
     return ranks * (setup.train or Train()).accumulate
-
-
-def gradients_of(training: Training) -> Named:
-    """The gradient of each parameter that has one."""
-    return training.gradients()
-
-
-@torch.no_grad()
-def state_of(training: Training, kinds: frozenset[Kind]) -> dict[Kind, Named]:
-    """The training's state of these kinds. Its tensors are whole, and may be the live ones."""
-    subject = training.subject
-    found: dict[Kind, dict[str, Any]] = {}
-    if "parameters" in kinds:
-        found["parameters"] = subject.parameters()
-    if "buffers" in kinds:
-        found["buffers"] = subject.buffers()
-    if "optimizer" in kinds:
-        found["optimizer"] = dict(training.updater.state()) if training.updater else {}
-    state = {kind: _plain(training.mode.gathered(_tensors(values))) for kind, values in found.items()}
-    if "attributes" in kinds:
-        modules = subject.modules().items()
-        plain = _tensors({at + name: v for at, module in modules for name, v in plain_attributes(module)})
-        state["attributes"] = _plain({name: training.mode.whole(each) for name, each in plain.items()})
-    return state
-
-
-def _tensors(values: dict[str, Any]) -> Named:
-    """Numbers and arrays become tensors, and anything else is left out."""
-    found = {
-        name: value if isinstance(value, Tensor) else as_entries(value) for name, value in values.items()
-    }
-    return {name: tensor for name, tensor in found.items() if tensor is not None and not tensor.is_meta}
-
-
-def _plain(tensors: Named) -> Named:
-    return {name: each.detach() for name, each in tensors.items()}
 
 
 class RankRecorder:
@@ -255,48 +210,5 @@ def recorder_for(trial: Trial) -> RankRecorder:
     return getattr(code_of(trial.check), "Recorder", RankRecorder)(trial)
 
 
-def on_rank(trial: Trial, rank: int, step: int = 0) -> str:
-    """Such as `On rank 1, in step 2`. A mode without ranks leaves out the rank, and step 0 the step."""
-    if trial.setup.mode not in RANK_PROCESS_MODES:
-        return f"In step {step}" if step else ""
-    return f"On rank {rank}, in step {step}" if step else f"On rank {rank}"
-
-
-def on_ranks(trial: Trial, ranks: Sequence[int], step: int = 0) -> str:
-    """The same for several ranks. What all ranks share says nothing about which of them is at fault."""
-    parallel = trial.setup.parallel
-    if len(ranks) == 1 or not parallel or parallel.mode not in RANK_PROCESS_MODES:
-        return on_rank(trial, ranks[0], step)
-    where = "Over all ranks" if len(ranks) == parallel.world_size else f"On {ranks_named(ranks)}"
-    return f"{where}, in step {step}" if step else where
-
-
-def failure_of(error: BaseException, where: str, hints: Iterable[str] = ()) -> Failure:
-    """Why an exception stopped a training. `where` is such as `On rank 1, in step 2`."""
-    if isinstance(error, OpRaised) and isinstance(error.error, Stopped):
-        # It was raised in a closure, inside the optimizer's step.
-        error = error.error
-    verdict = error.verdict if isinstance(error, Stopped) else from_exception(error)
-    if isinstance(error, Explained):
-        verdict = dataclasses.replace(
-            verdict, headline=error.headline, details=(verdict.headline, *verdict.details)
-        )
-    if verdict.kind not in (INTERNAL_ERROR, SPEC_ERROR):
-        verdict = placed(verdict, where, *hints)
-    if isinstance(error, OpRaised) and (verdict.status is Status.FAILED or is_out_of_memory(error.error)):
-        return Failure(verdict, tuple(type_names(error.error)), message_of(error.error))
-    return Failure(verdict)
-
-
 def _is_from_dtensor(error: BaseException) -> bool:
     return any("/torch/distributed/tensor/" in frame.filename for frame in own_frames(error)[-1:])
-
-
-def _uncapitalised(sentence: str) -> str:
-    return sentence if sentence[1:2].isupper() else sentence[:1].lower() + sentence[1:]
-
-
-def placed(verdict: Verdict, where: str, *hints: str) -> Verdict:
-    """The verdict with `where` before its headline, and `hints` before its details."""
-    headline = f"{where}: {_uncapitalised(verdict.headline)}" if where else verdict.headline
-    return dataclasses.replace(verdict, headline=headline, details=(*hints, *verdict.details))
