@@ -38,9 +38,9 @@ from specrunner.gradients.interface import (
     Settings,
     Strided,
 )
-from specrunner.gradients.kinks import smooth_piece
+from specrunner.gradients.kinks import on_same_stair, smooth_piece
 from specrunner.gradients.large_jacobian import check_large_jacobian
-from specrunner.gradients.linearization import Linearization, differentiate, entry_scale
+from specrunner.gradients.linearization import Evaluate, Linearization, differentiate, entry_scale
 from specrunner.gradients.modules import ModuleFunction
 from specrunner.gradients.outcomes import (
     SMALL_ERRORS,
@@ -147,8 +147,6 @@ class _GradientCheck:
         function = self.function
         if not function.n:
             return outcomes.NO_VARIABLES
-        if function.pinned.size == function.n:
-            return outcomes.NO_FINITE_INPUTS
         forward = self._first_forward()
         floating = {name: y for name, y in forward.outputs.items() if is_inexact(y.dtype) and y.numel()}
         if not floating:
@@ -167,6 +165,8 @@ class _GradientCheck:
             self.notes.append(f"Not checked, being cut off from the graph: {quoted_names(cut_off, 8)}.")
         function.choose_outputs({name: y for name, y in floating.items() if name not in cut_off})
         point = Linearization(function, function.x, forward)
+        if function.pinned.size == function.n and not point.is_flat_at_infinity():
+            return outcomes.NO_FINITE_INPUTS
         if np.isnan(point.y).any():
             return outcomes.outside_domain(point, np.flatnonzero(np.isnan(point.y)), "NaN")
         if point.infinite.size == point.m:
@@ -292,41 +292,55 @@ class _Comparison:
             return self._forward_mode(point, reference, dtype) or outcome
         return outcome
 
+    @property
+    def _step(self) -> float:
+        return self.settings.eps or STEP
+
     def _project(self, point: Linearization, u: Vector, gradient: Vector) -> Agreement | None:
-        return check_projections(point, point.value, self.tolerance, self.settings.eps or STEP, u, gradient)
+        return check_projections(point, point.value, self.tolerance, self._step, u, gradient)
 
     def _examine(self, point: Linearization, u: Vector, gradient: Vector) -> Outcome:
         if failure := contracts.check_finite(point, gradient):
             return failure
-        outcome = self._compare_entries(point, u, gradient)
+        # Projections give a slow op some floor early, whereas the whole Jacobian gives none until it ends.
+        is_whole = is_small(point) and (is_tiny(point) or not point.function.budget.is_slow)
+        smooth = None if is_whole else smooth_piece(point)
+        if not is_whole and (agreement := self._project_again(point, smooth, u, gradient)):
+            return agreement
+        compare = self._compare_whole if is_whole else self._compare_weighted
+        outcome = compare(FiniteDifferences.around(point, smooth))
+        if isinstance(outcome, WrongEntry) and point.function.is_double and (stair := on_same_stair(point)):
+            again = compare(FiniteDifferences.around(stair))
+            outcome = outcome if isinstance(again, NoVerdict) or self._is_coarse(again) else again
         # Agreement on random probes shows linearity by itself, but agreement on single entries does not.
         if self.settings.linear and not isinstance(outcome, WrongEntry):
             return contracts.check_additive(point, self.tolerance, u, gradient) or outcome
         return outcome
 
-    def _compare_entries(self, point: Linearization, u: Vector, gradient: Vector) -> Outcome:
-        step, tolerance, budget = self.settings.eps or STEP, self.tolerance, point.function.budget
-        # Projections give a slow op some floor early, whereas the whole Jacobian gives none until it ends.
-        if is_small(point) and (is_tiny(point) or not budget.is_slow):
-            differences = FiniteDifferences.around(point)
-            return self._with_sums(differences, check_full_jacobian(differences, tolerance, step))
-        smooth = smooth_piece(point)
+    def _project_again(
+        self, point: Linearization, smooth: Evaluate | None, u: Vector, gradient: Vector
+    ) -> Agreement | None:
+        """Projects without the kinks, and then without the curvature too."""
+        tolerance, step = self.tolerance, self._step
         if smooth and (agreement := check_projections(point, smooth, tolerance, step, u, gradient)):
             return agreement
-        evaluate = smooth or point.value
-        if agreement := check_projections(point, evaluate, tolerance, step, u, gradient, extrapolate=True):
-            return agreement
-        differences = FiniteDifferences.around(point, smooth)
-        by_entries = check_large_jacobian(differences, tolerance, step)
+        return check_projections(point, smooth or point.value, tolerance, step, u, gradient, extrapolate=True)
+
+    def _compare_whole(self, differences: FiniteDifferences) -> Outcome:
+        return self._with_sums(differences, check_full_jacobian(differences, self.tolerance, self._step))
+
+    def _compare_weighted(self, differences: FiniteDifferences) -> Outcome:
+        point = differences.point
+        by_entries = check_large_jacobian(differences, self.tolerance, self._step)
         outcome = self._with_sums(differences, by_entries)
         if isinstance(outcome, Failure):
             return outcome
         if (_is_unsettled(by_entries) and is_affordable(point)) or (
             self._is_coarse(outcome) and is_small(point)
         ):
-            with budget.refining(required=isinstance(outcome, NoVerdict)):
-                differences = FiniteDifferences.around(point) if smooth else differences
-                return self._with_sums(differences, check_full_jacobian(differences, tolerance, step))
+            with point.function.budget.refining(required=isinstance(outcome, NoVerdict)):
+                is_real = differences.evaluate == point.value
+                return self._compare_whole(differences if is_real else FiniteDifferences.around(point))
         return outcome
 
     def _with_sums(self, differences: FiniteDifferences, outcome: Outcome) -> Outcome:

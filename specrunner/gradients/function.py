@@ -87,7 +87,7 @@ class FlatFunction:
         self.x: Vector = np.concatenate(given) if given else np.zeros(0)
         # A NaN or an infinity among the inputs (a mask, usually) cannot be moved.
         self.pinned = np.flatnonzero(~np.isfinite(self.x))
-        self._pinned_values = self.x[self.pinned]
+        self.pinned_values = self.x[self.pinned]
         self.x[self.pinned] = 0.0
 
     @property
@@ -133,7 +133,7 @@ class FlatFunction:
         """Returns the variables at x, as leaves of a new graph."""
         if self.pinned.size:
             x = x.copy()
-            x[self.pinned] = self._pinned_values
+            x[self.pinned] = self.pinned_values
         return [block.build(x).requires_grad_() for block in self.variables]
 
     def call(self, variables: Sequence[Tensor], *, undo_writes: bool = False) -> Forward:

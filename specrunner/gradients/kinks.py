@@ -18,13 +18,30 @@ from specrunner.runtime.torch_internals import Interceptor, schema_of
 Number = Tensor | float
 
 
-class _Branches(Interceptor):
-    """Records the choices that torch's piecewise ops make, or repeats them."""
+class _Recorder(Interceptor):
+    """Records the choices that some ops make, or repeats them."""
 
     def __init__(self) -> None:
         super().__init__()
         self.choices: list[Any] = []
         self.replay: Iterator[Any] | None = None
+
+
+class _Stairs(_Recorder):
+    """The results of the ops that round."""
+
+    def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        if name.removesuffix("_") not in ("round", "floor", "ceil", "trunc") or not _is_plain(result):
+            return result
+        if self.replay is not None:
+            return result.copy_(next(self.replay))
+        self.choices.append(result.clone())
+        return result
+
+
+class _Branches(_Recorder):
+    """The sides of their kinks that torch's piecewise ops take."""
 
     def call(self, name: str, op: Any, args: Any, kwargs: Any) -> Any:
         rule = _RULES.get(name.removesuffix("_"))
@@ -104,18 +121,30 @@ def smooth_piece(point: Linearization) -> Evaluate | None:
     take the same sides. The result equals the real function near the point, and so has the same Jacobian
     there. Values that lie exactly on an elementwise kink are left free.
     """
-    branches = _Branches()
-    with branches:
+    return _replayed(point, _Branches())
+
+
+def on_same_stair(point: Linearization) -> Linearization | None:
+    """Returns the point with every `round`, `floor` and so on held at its result, or None if there is none.
+
+    Fine stairs pass for rounding noise, and from afar they have a slope that their backward rightly lacks.
+    """
+    evaluate = _replayed(point, _Stairs())
+    return point.with_values_from(evaluate) if evaluate else None
+
+
+def _replayed(point: Linearization, recorder: _Recorder) -> Evaluate | None:
+    with recorder:
         point.value(point.x)
-    if not branches.choices:
+    if not recorder.choices:
         return None
 
     def evaluate(x: Vector) -> Vector:
-        branches.replay = iter(branches.choices)
-        with branches:
+        recorder.replay = iter(recorder.choices)
+        with recorder:
             y = point.value(x)
         # A forward that made other calls than the recorded one was given the wrong choices.
-        return y if next(branches.replay, None) is None else np.full(point.m, np.nan)
+        return y if next(recorder.replay, None) is None else np.full(point.m, np.nan)
 
     return evaluate if peak(evaluate(point.x) - point.y) <= 1e-12 * peak(point.y) else None
 

@@ -1,5 +1,6 @@
 """The function's value and derivatives at one point, as autograd gives them."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from specrunner.gradients.coordinates import Block, Vector, peak, restricted
-from specrunner.gradients.function import FlatFunction, Forward, copy_with, read, strides_for
+from specrunner.gradients.function import FlatFunction, Forward, copy_with, dense, read, strides_for
 from specrunner.gradients.interface import EntryTolerance
 from specrunner.runtime.torch_internals import accumulate_gradients, run_backward
 
@@ -39,12 +40,19 @@ class Linearization:
         self._reusable = True
         self._is_complete = not function.wrapped.slots.parameters
         self._scales: dict[Block, dict[Block, float]] = {}
+        self._stand_in: Evaluate | None = None
         self._rewrite = self._find_rewrite() if function.rewritten else None
 
     @classmethod
     def at(cls, function: FlatFunction, x: Vector) -> Self:
         """Runs the forward at x."""
         return cls(function, x, function.call(function.leaves_at(x)))
+
+    def with_values_from(self, evaluate: Evaluate) -> Self:
+        """Returns the same backward, beside a function that equals the real one near the point."""
+        other = copy.copy(self)
+        other._stand_in = evaluate
+        return other
 
     def draw_u(self) -> Vector:
         """Draws a random probe of the size of the outputs."""
@@ -56,6 +64,8 @@ class Linearization:
 
     def value(self, x: Vector) -> Vector:
         """Returns f(x) at another point, with zeros for the outputs that are infinite at this one."""
+        if self._stand_in:
+            return self._stand_in(x)
         if self._rewrite is None:
             y = self.function.value(x)
         else:
@@ -96,6 +106,16 @@ class Linearization:
         if function.pinned.size:
             product[function.pinned] = 0.0
         return product if function.gradient_scale == 1 else product / function.gradient_scale
+
+    def is_flat_at_infinity(self) -> bool:
+        """Says whether all inputs are infinite, all outputs finite, and the backward gives only zeros.
+
+        Zero is then the right gradient, as for a softmax that allows a row to be masked out entirely.
+        """
+        if self.infinite.size or np.isnan(self.y).any() or not np.isinf(self.function.pinned_values).all():
+            return False
+        gradients = self._backward(self.draw_u())
+        return not any(gradient is not None and dense(gradient).any() for gradient in gradients)
 
     def jvps_by_double_backward(self, directions: Sequence[Vector]) -> list[Vector]:
         """Returns Jv for each v, by differentiating the backward with respect to u."""

@@ -90,6 +90,16 @@ def test_nothing_to_check(check):
     check.has_no_verdict(torch.nansum, values(torch.nan, torch.nan), says="NaN or infinite")
 
 
+def test_where_every_input_is_infinite_only_a_gradient_of_zeros_passes(check):
+    x = values(-torch.inf, -torch.inf)
+    check.passes(torch.exp, x, says="all zero")
+    for wrong in (1.0, torch.nan):
+        check.has_no_verdict(
+            custom(torch.exp, lambda g, _, wrong=wrong: g * wrong), x, says="NaN or infinite"
+        )
+    check.has_no_verdict(torch.neg, x, says="NaN or infinite")
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 @pytest.mark.parametrize("size", [1, 3, 40, 2000])
 def test_a_dropped_gradient_does_not_pass_where_every_input_is_on_a_jump(check, size, dtype):

@@ -149,3 +149,19 @@ def test_sampling_on_grid_lines(check):
 
     for side in (4, 30):
         check.passes(warp, uniform(0, 1, 1, 1, side, side), torch.eye(2, 3, dtype=torch.float64)[None])
+
+
+@pytest.mark.parametrize("size", [20, 2000])
+@pytest.mark.parametrize("decimals", [3, 5])
+def test_stairs_that_are_as_fine_as_noise(check, size, decimals):
+    x = 3 * normal(size)
+    check.passes(lambda x: x.round(decimals=decimals), x, says="all zero")
+    check.tells_apart(lambda x: (x * 10**decimals).floor_() / 10**decimals + x.sin(), x)
+
+
+@pytest.mark.parametrize("size", [20, 2000])
+def test_stairs_elsewhere_do_not_excuse_a_gradient_that_is_dropped_at_a_cast(check, size):
+    through_single = custom(
+        lambda x: torch.from_numpy(x.numpy().astype("float32").astype(float)), lambda g, _: 0 * g
+    )
+    check.fails(lambda x: through_single(x) + x.floor(), 3 * normal(size), says="missing")
