@@ -3,7 +3,7 @@
     python -m benchmarks.gradients.scale [--only resnet]
 
 Each row runs in a process of its own, on one thread. Its memory is that process's peak, torch included.
-"÷ op" is its time over that of one plain forward and backward.
+"÷ op" is its time over that of one plain forward and backward. The pictures for the HTML report are left out.
 """
 
 from __future__ import annotations
@@ -82,7 +82,7 @@ def measure(name: str) -> str:
     op, x = ROWS[name]()
     started = time.process_time()
     call = PythonCall(op, x.requires_grad_())
-    result = check_gradients(call.function, call.operands, Settings())
+    result = check_gradients(call.function, call.operands, Settings(error_maps=False))
     seconds = time.process_time() - started
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     found = [f"{entry.variable}{list(entry.variable_index)}" for entry in result.worst]

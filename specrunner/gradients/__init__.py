@@ -14,9 +14,12 @@
 
 The stages stand on `coordinates` (tensors as flat vectors), `function` (the op as a map from Rⁿ to Rᵐ),
 `linearization` (its value and backward at one point) and `finite_differences`, and return `outcomes`.
-`modules` hands a module its weights, `outputs` picks the tensors to check, and `budget` times the calls.
-`interface` has the arguments and the result, and `dropin` the replacements for `torch.autograd.gradcheck`
-and `gradgradcheck`. docs/gradient-check.md says what a pass proves.
+`modules` hands a module its weights, `strides` and `random_state` prepare each call, `outputs` picks the
+tensors to check, and `budget` times the calls. `interface` has the arguments and the result. `dropin`, with
+`undefined`, replaces `torch.autograd.gradcheck` and `gradgradcheck`, and `with_torch` runs those two instead.
+
+The floor of a pass is the size above which an error in any one entry of the Jacobian would have shown.
+docs/gradient-check.md says what a pass proves.
 """
 
 from specrunner.gradients.check import check_gradients, check_second_gradients

@@ -68,7 +68,7 @@ class AlignedProbes:
         self._outputs, self._variables = _groups(function.outputs), _groups(function.variables)
         self._scales = {group: np.abs(self.point.vjp(_within(self._u, group))) for group in self._outputs}
         self._unclear = {*self._outputs, *self._variables}
-        self._has_doubts = False
+        self._has_unconfirmed_error = False
         self._amplitude = differences.noise.amplitude.copy()
         for block in function.outputs:
             self._amplitude[block.span] += _least_number(block)
@@ -76,7 +76,7 @@ class AlignedProbes:
     @property
     def saw_everything(self) -> bool:
         """After `run`: every variable and output had a sum that was clear of rounding, or plays no part."""
-        return not (self._unclear or self._has_doubts) and bool(self._gradient.any())
+        return not (self._unclear or self._has_unconfirmed_error) and bool(self._gradient.any())
 
     def run(self) -> Failure | None:
         """Fails a sum that differs by more than rounding, curvature and the tolerance explain."""
@@ -137,7 +137,7 @@ class AlignedProbes:
                 total = self._sum(outputs, u, gradient, secant)
                 if total.is_wrong and self._is_confirmed(outputs, u, secant):
                     return total
-                self._has_doubts |= total.is_wrong
+                self._has_unconfirmed_error |= total.is_wrong
                 if total.is_clear:
                     self._unclear -= {variables, outputs}
         return None
@@ -193,7 +193,7 @@ class AlignedProbes:
         what = gradient_for(self.point.function, *(block.name for block in variables))
         return Failure(
             "entries",
-            f"{what} is wrong in sum, though rounding hides which entries are.",
+            f"{what} is wrong, but rounding hides in which entries.",
             (
                 f"With the entries moved {how}, the backward gives {total.claimed:.4g} for the slope of a "
                 f"weighted sum of the outputs, and finite differences give {total.measured:.4g}.",

@@ -1,31 +1,24 @@
 """What autograd expects of every backward, whatever its values.
 
 It is finite, repeatable and linear in the incoming gradient. It stays right for tensors that are not
-contiguous, and treats a gradient that never arrives as zero.
+contiguous.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from specrunner.core.tolerances import GRADIENT_RTOL
 from specrunner.gradients.coordinates import Block, Vector, owner, peak
-from specrunner.gradients.function import Layout, can_permute, copies_for, dense, strides_to_keep
 from specrunner.gradients.interface import (
     EntryTolerance,
-    Function,
-    GradientResult,
-    Operand,
     Strided,
     rounding_of,
 )
-from specrunner.gradients.linearization import Linearization, differentiate
-from specrunner.gradients.modules import ModuleFunction
+from specrunner.gradients.linearization import Linearization
 from specrunner.gradients.outcomes import (
     Failure,
     NoVerdict,
@@ -38,6 +31,7 @@ from specrunner.gradients.outcomes import (
     unrepeatable,
 )
 from specrunner.gradients.precision import dtypes_of
+from specrunner.gradients.strides import Layout, can_permute
 
 _MOST_NOISE = 1e-6
 
@@ -73,7 +67,8 @@ def check_scaling(
     """Scales the incoming gradient by powers of two, which scales a linear backward exactly."""
     up, down = (-(2.0**5), 2.0**-3) if _has_short_range(point) else (-(2.0**20), 2.0**-12)
     for scale in (up, down):
-        scaled = point.vjp(u * scale) / scale
+        scaled = point.vjp(u * scale)
+        scaled /= scale
         if np.array_equal(scaled, gradient):
             continue
         again = point.vjp(u)
@@ -104,7 +99,7 @@ def check_repeatable(
 
 def check_forward_repeats(point: Linearization) -> NoVerdict | None:
     """Finds a forward that remembers earlier calls. One at other inputs gives it something to remember."""
-    point.value(point.x + point.draw_v() * np.abs(point.x) / 64)
+    point.value(point.x * (point.draw_v() / 64 + 1))
     again = point.value(point.x)
     if np.array_equal(again, point.y):
         return None
@@ -149,9 +144,12 @@ def differing(
     """Returns the column where two gradients differ most, if by more than the tolerance and rounding."""
     if np.array_equal(expected, got):
         return None
-    rtol = max(tolerance.rtol, GRADIENT_RTOL / 10, 2 * tolerance.rounding)
+    difference = got - expected
     slack += tolerance.rounding * peak(expected) / 10
-    excess = np.nan_to_num(np.abs(got - expected), nan=np.inf) - slack - rtol * np.abs(expected)
+    if peak(difference) <= slack < np.inf:
+        return None
+    rtol = max(tolerance.rtol, GRADIENT_RTOL / 10, 2 * tolerance.rounding)
+    excess = np.nan_to_num(np.abs(difference), nan=np.inf) - slack - rtol * np.abs(expected)
     for block in point.function.variables:
         if block.size:
             excess[block.span] -= rtol * np.abs(expected[block.span]).mean()
@@ -257,71 +255,3 @@ def check_strides(
         headline = opening(function.with_layouts("given", "gapped"), "backward raises.")
         return StrideResult(Failure("raises", headline, (crash, advice)), "gradient")
     return StrideResult(refusal=refusal)
-
-
-class _Withhold(torch.autograd.Function):
-    """Sends back no gradient at all, as an op does that has no use for one of its inputs."""
-
-    @staticmethod
-    def forward(ctx: Any, y: Tensor) -> Tensor:
-        return torch.zeros((), device=y.device)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> None:
-        return None
-
-
-_withhold: Callable[[Tensor], Tensor] = _Withhold.apply
-
-
-@torch.enable_grad()
-def check_undefined_gradients(
-    function: Function, operands: Sequence[Operand], *, second: bool = False
-) -> GradientResult | None:
-    """Torch's `check_undefined_grad`: fails a backward that does not treat None as zeros."""
-    tensors = [o.tensor.detach().requires_grad_(o.differentiate) for o in operands]
-    function = ModuleFunction.of(function)
-    copies = copies_for(function, tensors, list(map(strides_to_keep, tensors)))
-    leaves = [c if c.is_leaf else t for t, c in zip(tensors, copies, strict=True) if t.requires_grad]
-    with function.slots.holding(copies):
-        outputs = [dense(y) for y in function.bare(copies).values() if y.requires_grad]
-        return _withhold_gradients(outputs, leaves, second=second)
-
-
-def _withhold_gradients(
-    outputs: list[Tensor], leaves: list[Tensor], *, second: bool
-) -> GradientResult | None:
-    if second:
-        incoming = [torch.ones_like(y, requires_grad=True) for y in outputs]
-        gradients = differentiate(outputs, leaves, incoming, graph=True)
-        outputs = [dense(g) for g in gradients if g is not None and g.requires_grad]
-        leaves += incoming
-    # All are withheld together, and then each alone while the others get zeros.
-    everything = range(len(outputs))
-    for withheld in [everything, *([i] for i in everything if len(outputs) > 1)]:
-        roots = [_withhold(y) if i in withheld else y for i, y in enumerate(outputs)]
-        try:
-            gradients = differentiate(roots, leaves, [torch.zeros_like(root) for root in roots])
-        except Exception as error:
-            if _refuses_zeros_too(outputs, leaves):
-                return None
-            return _failure("raises", describe_error(error))
-        if any(g is not None and dense(g).nan_to_num().any() for g in gradients):
-            return _failure("returns a gradient that is not zero")
-    return None
-
-
-def _refuses_zeros_too(outputs: list[Tensor], leaves: list[Tensor]) -> bool:
-    """Reentrant checkpointing refuses `autograd.grad` itself, which says nothing about None."""
-    try:
-        differentiate(outputs, leaves, [torch.zeros_like(y) for y in outputs])
-    except Exception:
-        return True
-    return False
-
-
-def _failure(what: str, *details: str) -> GradientResult:
-    advice = "It must treat None as zeros. `check_undefined_grad=False` skips this."
-    return GradientResult(
-        "failed", f"The backward {what} when an incoming gradient is None.", (*details, advice)
-    )

@@ -7,6 +7,7 @@ with respect to those two, so nothing else needs to know about complex numbers.
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -57,13 +58,15 @@ def restricted(vector: Vector, span: slice) -> Vector:
 
 
 def finite(vector: Vector) -> Vector:
-    """Returns a copy with zeros for NaN and the infinities."""
-    return np.where(np.isfinite(vector), vector, 0.0)
+    """Returns the entries with zeros for NaN and the infinities: the vector itself, if it has none."""
+    is_finite = np.isfinite(vector)
+    return vector if is_finite.all() else np.where(is_finite, vector, 0.0)
 
 
 def peak(vector: Vector) -> float:
     """Returns the largest magnitude: NaN if there is one, and 0 for no entries."""
-    return float(np.maximum.reduce(np.abs(vector), axis=None)) if vector.size else 0.0
+    # Unlike `abs(vector).max()`, this needs no second array. Both searches stop at a NaN.
+    return max(abs(vector.item(vector.argmax())), abs(vector.item(vector.argmin()))) if vector.size else 0.0
 
 
 def largest(scores: Vector, count: int) -> list[int]:
@@ -76,8 +79,9 @@ def largest(scores: Vector, count: int) -> list[int]:
 
 def typical(vector: Vector) -> float:
     """Returns the median magnitude of the entries that are finite and not zero, or 0."""
-    sizes = np.abs(vector[(vector != 0) & np.isfinite(vector)])
-    return float(np.median(sizes[:: 1 + sizes.size // 100_000])) if sizes.size else 0.0
+    usable = (vector != 0) & np.isfinite(vector)
+    entries = vector.reshape(-1) if usable.all() else vector[usable]
+    return float(np.median(np.abs(entries[:: 1 + entries.size // 100_000]))) if entries.size else 0.0
 
 
 class Block:
@@ -92,7 +96,7 @@ class Block:
         self.parts = 2 if tensor.is_complex() else 1
         self.size = math.prod(self.shape) * self.parts
 
-    @property
+    @cached_property
     def span(self) -> slice:
         """This block's place among all coordinates."""
         return slice(self.start, self.start + self.size)

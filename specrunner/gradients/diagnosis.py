@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -131,7 +132,7 @@ class Diagnosis:
     def _sample(self) -> tuple[Sample, Indices, Indices]:
         """Measures some entries. Returns them, those that are wrong, and those that were drawn evenly."""
         variable, generator = self.variable, self.point.function.generator
-        count = 6 if self.huge else 48
+        count = 48 if not self.huge else 2 if self._is_alone else 6
         # A slow op has a sample measured, even if it is small.
         if variable.size <= 256 and not self.huge and not self.point.function.budget.is_slow:
             uniform = np.arange(variable.size)
@@ -190,13 +191,15 @@ class Diagnosis:
             return f" in all {total:,} entries"
         if len(uniform) == total:
             return f" in {len(wrong):,} of {total:,} entries"
-        if len(wrong) == 1 and self._is_alone():
+        if len(wrong) == 1 and self._is_alone:
             return f" in 1 of {total:,} entries"
         if share * len(uniform) > 1:
             return f" in about {share:.0%} of its {total:,} entries"
         return f" in some of its {total:,} entries"
 
+    @cached_property
     def _is_alone(self) -> bool:
+        """Whether all other entries of the gradient, moved at once, show little error beside this one's."""
         v = restricted(self.point.draw_v() * self.differences.units, self.variable.span)
         v[self.entry.column] = 0.0
         slope, _ = self.probed.project(v, self.step)

@@ -1,7 +1,7 @@
 """`gradcheck` and `gradgradcheck` with the arguments of their namesakes in `torch.autograd`."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
-from specrunner.gradients.check import check_gradients, check_second_gradients, torch_options
-from specrunner.gradients.contracts import check_undefined_gradients
-from specrunner.gradients.function import RandomState, copies_for, dense
+from specrunner.gradients.check import check_gradients, check_second_gradients
+from specrunner.gradients.function import copies_for, dense
 from specrunner.gradients.interface import GradientResult, Operand, Settings
 from specrunner.gradients.modules import ModuleFunction, Slots
 from specrunner.gradients.outcomes import quoted_names
 from specrunner.gradients.outputs import OutputTensors
+from specrunner.gradients.random_state import RandomState
+from specrunner.gradients.undefined import check_undefined_gradients
+from specrunner.gradients.with_torch import torch_options
 from specrunner.runtime.nested import map_tensors, tensors_in
 
 # With these, torch runs its further checks and accepts any finite gradient.
@@ -57,6 +59,8 @@ class PythonCall:
         self._ids = list(operands)
         self.operands = list(operands.values())
         self._outputs = OutputTensors()
+        self.in_graph: list[str] | None = None
+        """The inputs that the first call's outputs depend on directly, though it was handed copies."""
         self.function = ModuleFunction(
             self._call, Slots([func] if isinstance(func, torch.nn.Module) else [], self.operands)
         )
@@ -71,7 +75,10 @@ class PythonCall:
         arguments = [
             map_tensors(lambda _, tensor: swapped[id(tensor)], argument, "") for argument in self._arguments
         ]
-        return _quoted_as_in_python(self._outputs(self._func(*arguments)))
+        outputs = _quoted_as_in_python(self._outputs(self._func(*arguments)))
+        if self.in_graph is None:
+            self.in_graph = _originals_behind(outputs.values(), self.operands)
+        return outputs
 
     def reads_originals(self, names: Collection[str]) -> bool:
         """Says whether the function reads these inputs through a closure, and not from its arguments.
@@ -99,6 +106,17 @@ class PythonCall:
         finally:
             for tensor, kept in zip(originals, data, strict=True):
                 tensor.data = kept
+
+
+def _originals_behind(outputs: Iterable[Tensor], operands: Sequence[Operand]) -> list[str]:
+    """Returns the inputs that are themselves part of the outputs' graph."""
+    waiting, seen = [y.grad_fn for y in outputs], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    leaves = {id(node.variable) for node in seen if hasattr(node, "variable")}
+    return [o.name for o in operands if not o.held and (id(o.tensor) in leaves or o.tensor.grad_fn in seen)]
 
 
 def _quoted_as_in_python(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -138,7 +156,7 @@ def gradcheck(
         "check_batched_grad": check_batched_grad,
         "check_batched_forward_grad": check_batched_forward_grad,
     }
-    torchs = partial(
+    by_torch = partial(
         torch.autograd.gradcheck,
         func,
         inputs,
@@ -149,12 +167,12 @@ def gradcheck(
         **further,
     )
     if result is None or _is_left_to_torch(call, result):
-        return torchs(
+        return by_torch(
             fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **torch_options(settings)
         )
     if result.verdict == "passed" and check_undefined_grad:
         result = check_undefined_gradients(call.function, call.operands) or result
-    return _conclude(result, raise_exception) and (not any(further.values()) or torchs(**_NO_COMPARISON))
+    return _conclude(result, raise_exception) and (not any(further.values()) or by_torch(**_NO_COMPARISON))
 
 
 def gradgradcheck(
@@ -193,7 +211,7 @@ def gradgradcheck(
         else None
     )
     further = {"check_grad_dtypes": check_grad_dtypes, "check_batched_grad": check_batched_grad}
-    torchs = partial(
+    by_torch = partial(
         torch.autograd.gradgradcheck,
         func,
         inputs,
@@ -206,19 +224,20 @@ def gradgradcheck(
         **further,
     )
     if result is None or _is_left_to_torch(call, result):
-        return torchs(
+        return by_torch(
             fast_mode=fast_mode, check_undefined_grad=check_undefined_grad, **torch_options(settings)
         )
     if result.verdict == "passed" and check_undefined_grad:
         result = check_undefined_gradients(call.function, call.operands, second=True) or result
-    return _conclude(result, raise_exception) and (not any(further.values()) or torchs(**_NO_COMPARISON))
+    return _conclude(result, raise_exception) and (not any(further.values()) or by_torch(**_NO_COMPARISON))
 
 
 def _is_left_to_torch(call: PythonCall, result: GradientResult) -> bool:
-    if result.verdict != "passed" or not call.reads_originals(result.unreached):
+    suspects = list(dict.fromkeys((*result.unreached, *(call.in_graph or ()))))
+    if result.verdict != "passed" or not call.reads_originals(suspects):
         return False
     warnings.warn(
-        f"The function reads {quoted_names(result.unreached)} through a closure, so torch's own check is "
+        f"The function reads {quoted_names(suspects)} through a closure, so torch's own check is "
         "used. Pass a module itself as the function, and its parameters get the faster one.",
         stacklevel=3,
     )

@@ -15,6 +15,8 @@ from specrunner.gradients.interface import EntryTolerance
 from specrunner.gradients.outcomes import WrongEntry
 
 _WINDOWS = 256
+# Among so few indices, bisection takes hardly more calls.
+_FEW = 16
 
 
 @dataclass(frozen=True)
@@ -40,31 +42,46 @@ def bisect(size: int, residual: Callable[[slice], Vector], total: Vector | None 
     return low
 
 
-def narrow_down(probe: Vector, residual: Callable[[Vector], Vector], total: Vector | None = None) -> int:
+def narrow_down(
+    probe: Vector,
+    residual: Callable[[Vector], Vector],
+    total: Vector | None = None,
+    hint: slice | None = None,
+) -> int:
     """Finds an index as `bisect` does, for a residual that is linear in a probe, in a third of the calls.
 
     If one index makes the residual, weighting the probe by position multiplies the residual by that position.
     One more call shows whether most of the residual does lie near there. If not, bisection takes over.
+    `hint` is a range to try first.
     """
-    low, high = 0, len(probe)
-    total = residual(probe) if total is None else total
-    while high - low > _WINDOWS:
-        weighted = restricted(probe, slice(low, high))
-        weighted[low:high] *= np.linspace(0.0, 1.0, high - low)
-        position = residual(weighted) @ total / (total @ total)
+    span = slice(0, len(probe))
+    found = residual(probe) if total is None else total
+
+    def narrowed_to(window: slice) -> bool:
+        nonlocal span, found
+        inside = residual(restricted(probe, window))
+        if not np.linalg.norm(found - inside) < np.linalg.norm(found) / 10:
+            return False
+        span, found = window, inside
+        return True
+
+    if hint:
+        narrowed_to(hint)
+    while (size := span.stop - span.start) > _FEW:
+        weighted = restricted(probe, span)
+        weighted[span] *= np.linspace(0.0, 1.0, size)
+        position = float(residual(weighted) @ found / (found @ found))
         if not -1 / _WINDOWS < position < 1 + 1 / _WINDOWS:
             break
-        middle, reach = low + int(position * (high - low)), (high - low) // (2 * _WINDOWS)
-        window = slice(max(low, middle - reach), min(high, middle + reach))
-        if window.start >= window.stop:
+        middle = span.start + round(min(max(position, 0.0), 1.0) * (size - 1))
+        reach = size // (2 * _WINDOWS)
+        if not narrowed_to(slice(max(span.start, middle - reach), min(span.stop, middle + reach + 1))):
             break
-        inside = residual(restricted(probe, window))
-        if not np.linalg.norm(total - inside) < np.linalg.norm(total) / 10:
-            break
-        low, high, total = window.start, window.stop, inside
-    return low + bisect(
-        high - low, lambda part: residual(restricted(probe, slice(low + part.start, low + part.stop))), total
-    )
+
+    def within(part: slice) -> Vector:
+        return residual(restricted(probe, slice(span.start + part.start, span.start + part.stop)))
+
+    return span.start + bisect(span.stop - span.start, within, found)
 
 
 def find_row(
@@ -103,11 +120,16 @@ def search_row(
     )
     step = float(np.clip(1000 * rounding / abs(residuals[clearest]), step / 1000, step))
 
+    # In a sparse row, the wrong entry is most often among those that the backward gives a value.
+    given = np.flatnonzero(claimed)
+    is_narrow = given.size and given[-1] - given[0] < len(claimed) / _WINDOWS
+    hint = slice(int(given[0]), int(given[-1]) + 1) if is_narrow else None
+
     def descend(v: Vector, total: Vector | None) -> WrongEntry | None:
         def residual(part: Vector) -> Vector:
             return corrected @ part - differences.central(part, step, rows)
 
-        column = narrow_down(v, residual, total)
+        column = narrow_down(v, residual, total, hint)
         return compare_entries(differences, tolerance, column, rows, claimed[[column]]).wrong_entry
 
     if wrong_entry := descend(probe.v, np.array([residuals[clearest]])):
@@ -115,7 +137,7 @@ def search_row(
     # The largest error was inside rtol. Try again with each entry's error measured against what it may be.
     allowed = tolerance.allowed(claimed, peak(claimed))
     weights = allowed.min() / allowed
-    return descend(probe.v * weights, None) if np.count_nonzero(claimed) > 1 and weights.min() > 0 else None
+    return descend(probe.v * weights, None) if given.size > 1 and weights.min() > 0 else None
 
 
 def search_plainly(
@@ -260,7 +282,10 @@ def _plain_steps_agree(
         error = np.maximum(error, np.abs(slope - claimed))
         # Outputs that did not move prove nothing if their rounding could have swallowed the move.
         agree &= (slope != 0) | (differences.noise.amplitude[rows] / step <= tolerance.atol)
-    return agree & (error <= tolerance.rtol * np.abs(claimed)), error
+        agree &= error <= tolerance.rtol * np.abs(claimed)
+        if not agree.any():
+            break
+    return agree, error
 
 
 def _is_staircase(

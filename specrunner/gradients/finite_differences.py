@@ -81,18 +81,25 @@ def measure_noise(point: Linearization, evaluate: Evaluate, units: Vector) -> No
 def _roughness_at(point: Linearization, evaluate: Evaluate, direction: Vector, spacing: float) -> _Roughness:
     latest: list[Vector] = []  # The newest value, first difference, second difference and so on.
     third, fourth = np.zeros((2, point.m))
+    scratch, square = np.empty(point.n), np.empty(point.m)
     for number in _SAMPLE_STEPS:
-        row = [evaluate(point.x + number * spacing * direction)]
+        row = [evaluate(_moved(point.x, direction, number * spacing, out=scratch))]
         for earlier in latest[:4]:
-            row.append(row[-1] - earlier)
+            row.append(np.subtract(row[-1], earlier, out=earlier))
         for squares, difference in zip((third, fourth), row[3:], strict=False):
-            squares += difference**2
+            squares += np.square(difference, out=square)
         latest = row
     # Noise of variance 1 gives these differences the variances 1 + 9 + 9 + 1 and 1 + 16 + 36 + 16 + 1.
     third /= 20 * (len(_SAMPLE_STEPS) - 3)
     fourth /= 70 * (len(_SAMPLE_STEPS) - 4)
     slope = (latest[0] - point.y) / (_SAMPLE_STEPS[-1] * spacing)
     return _Roughness(finite(np.sqrt(fourth)), third < 25 * fourth, finite(slope), finite(latest[0]))
+
+
+def _moved(x: Vector, direction: Vector, step: float, out: Vector) -> Vector:
+    """Returns x + step·direction in `out`. New memory for millions of entries costs more than the sum."""
+    np.multiply(direction, step, out=out)
+    return np.add(x, out, out=out)
 
 
 def _oscillates(coarse: _Roughness, finest: _Roughness) -> Mask:
@@ -285,19 +292,22 @@ class FiniteDifferences:
     def sides(self, direction: Vector, step: float, rows: Rows = ALL) -> tuple[Vector, Vector]:
         """Returns the plain one-sided differences, forward and backward."""
         up, down = self._increments(direction, step, rows)
-        return up / step, down / step
+        up /= step
+        down /= step
+        return up, down
 
     def central(self, direction: Vector, step: float, rows: Rows = ALL) -> Vector:
         """Returns the plain central difference, or a one-sided one at the edge of the domain."""
         right, left = self.sides(direction, step, rows)
-        return np.where(
-            np.isfinite(right + left), (right + left) / 2, np.where(np.isfinite(right), right, left)
-        )
+        middle = (right + left) / 2
+        edge = np.flatnonzero(~np.isfinite(middle))
+        middle[edge] = np.where(np.isfinite(right[edge]), right[edge], left[edge])
+        return middle
 
     def _increments(self, direction: Vector, step: float, rows: Rows) -> tuple[Vector, Vector]:
-        x, y, shift = self.point.x, self.point.y[rows], step * direction
-        up = self.evaluate(x + shift)[rows]
-        down = self.evaluate(np.subtract(x, shift, out=shift))[rows]
+        x, y, scratch = self.point.x, self.point.y[rows], np.empty(self.point.n)
+        up = self.evaluate(_moved(x, direction, step, out=scratch))[rows]
+        down = self.evaluate(_moved(x, direction, -step, out=scratch))[rows]
         return np.subtract(up, y, out=up), np.subtract(y, down, out=down)
 
     def _step_schedule(self) -> tuple[float, float]:

@@ -1,11 +1,10 @@
-"""The function under test as a repeatable map from Rⁿ to Rᵐ, and the memory layouts of its arguments."""
+"""The function under test as a repeatable map from Rⁿ to Rᵐ."""
 
 import copy
-import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,13 +15,12 @@ from specrunner.gradients.budget import Budget
 from specrunner.gradients.coordinates import Block, Vector, block_for, flatten
 from specrunner.gradients.interface import Function, Operand, Strided
 from specrunner.gradients.modules import ModuleFunction, UndoWrites, is_rewritten
+from specrunner.gradients.random_state import RandomState
+from specrunner.gradients.strides import Layout, Strides, copy_with, strides_for, strides_to_keep
 from specrunner.runtime.tensors import is_inexact
 
 # A sparse output is read as a dense one up to this size, so that its pattern is free to change.
 _LARGEST_DENSIFIED = 10_000_000
-
-Layout = Literal["given", "permuted", "gapped"]
-Strides = tuple[int, ...]
 
 
 class Forward(NamedTuple):
@@ -234,62 +232,6 @@ def dense(tensor: Tensor) -> Tensor:
     return (tensor.coalesce() if tensor.is_sparse else tensor).values()
 
 
-class RandomState:
-    """The state of every global generator at one moment."""
-
-    def __init__(self) -> None:
-        self._torch = torch.get_rng_state()
-        self._cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        self._numpy: Any = np.random.get_state(legacy=False)
-        if self._numpy["bit_generator"] == "MT19937":
-            # numpy takes a list back 16 times faster than the array that it gave.
-            self._numpy["state"]["key"] = self._numpy["state"]["key"].tolist()
-        self._python = random.getstate()
-
-    def restore(self) -> None:
-        """Puts every generator back to that moment."""
-        torch.set_rng_state(self._torch)
-        if self._cuda:
-            torch.cuda.set_rng_state_all(self._cuda)
-        np.random.set_state(self._numpy)
-        random.setstate(self._python)
-
-
-def strides_for(shape: Sequence[int], layout: Layout) -> Strides:
-    """Returns strides that a kernel which assumes contiguous memory gets wrong.
-
-    A permuted tensor is dense, as after a transpose. A gapped one skips every other cell, as after a slice.
-    """
-    axes = list(reversed(range(len(shape))))
-    if layout == "permuted" and len(shape) == 4 and 1 < shape[1] < torch.Size(shape[1:]).numel():
-        axes = [1, 3, 2, 0]  # channels_last, for which many kernels have a path of their own
-    elif layout == "permuted":
-        axes.reverse()
-    strides = [0] * len(shape)
-    stride = 1 if layout == "permuted" else 2
-    for axis in axes:
-        strides[axis] = stride
-        stride *= max(shape[axis], 1)
-    return tuple(strides)
-
-
-def can_permute(shape: Sequence[int]) -> bool:
-    """Says whether the order of the axes in memory makes any difference."""
-    return sum(size > 1 for size in shape) > 1
-
-
-def strides_to_keep(tensor: Tensor) -> Strides | None:
-    """Returns the strides that a copy must have, or None where a plain clone will do."""
-    if tensor.layout != torch.strided or tensor.is_contiguous():
-        return None
-    extent = 1
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if size > 1 and stride < extent:
-            return None  # Entries that share memory could not be moved one at a time.
-        extent += stride * (size - 1)
-    return tensor.stride()
-
-
 def copies_for(
     function: ModuleFunction, tensors: Sequence[Tensor], strides: Sequence[Strides | None]
 ) -> list[Tensor]:
@@ -305,13 +247,3 @@ def copies_for(
         else copy_with(tensor, kept)
         for position, (tensor, kept) in enumerate(zip(tensors, strides, strict=True))
     ]
-
-
-def copy_with(tensor: Tensor, strides: Strides | None) -> Tensor:
-    """Returns a copy that stays in the graph."""
-    if strides is None or tensor.numel() == 0:
-        return tensor.clone()
-    extent = 1 + sum(stride * (size - 1) for stride, size in zip(strides, tensor.shape, strict=True))
-    # The gaps are filled, so that a kernel which reads them is wrong in the same way on every call.
-    memory = torch.ones(extent, dtype=tensor.dtype, device=tensor.device)
-    return memory.as_strided(tensor.shape, strides).detach().copy_(tensor)

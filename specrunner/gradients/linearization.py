@@ -11,11 +11,15 @@ import torch
 from torch import Tensor
 
 from specrunner.gradients.coordinates import Block, Vector, peak, restricted
-from specrunner.gradients.function import FlatFunction, Forward, copy_with, dense, read, strides_for
+from specrunner.gradients.function import FlatFunction, Forward, dense, read
 from specrunner.gradients.interface import EntryTolerance
+from specrunner.gradients.strides import copy_with, strides_for
 from specrunner.runtime.torch_internals import accumulate_gradients, run_backward
 
 Evaluate = Callable[[Vector], Vector]
+
+_SIGN_AND_MANTISSA = np.uint64(0x800F_FFFF_FFFF_FFFF)
+_EXPONENT_OF_ONE = np.uint64(0x3FF0_0000_0000_0000)
 
 
 class Linearization:
@@ -40,7 +44,8 @@ class Linearization:
         self._reusable = True
         self._is_complete = not function.wrapped.slots.parameters
         self._scales: dict[Block, dict[Block, float]] = {}
-        self._stand_in: Evaluate | None = None
+        self.stand_in: Evaluate | None = None
+        """Gives the values at other points, in place of the function."""
         self._rewrite = self._find_rewrite() if function.rewritten else None
 
     @classmethod
@@ -51,7 +56,7 @@ class Linearization:
     def with_values_from(self, evaluate: Evaluate) -> Self:
         """Returns the same backward, beside a function that equals the real one near the point."""
         other = copy.copy(self)
-        other._stand_in = evaluate
+        other.stand_in = evaluate
         return other
 
     def draw_u(self) -> Vector:
@@ -64,8 +69,8 @@ class Linearization:
 
     def value(self, x: Vector) -> Vector:
         """Returns f(x) at another point, with zeros for the outputs that are infinite at this one."""
-        if self._stand_in:
-            return self._stand_in(x)
+        if self.stand_in:
+            return self.stand_in(x)
         if self._rewrite is None:
             y = self.function.value(x)
         else:
@@ -229,9 +234,11 @@ def draw_probe(generator: np.random.Generator, size: int) -> Vector:
     No entry is small, so none goes unseen, as under a Gaussian. No two are alike, so errors do not cancel,
     as under ±1.
     """
-    probe = generator.uniform(-1.0, 1.0, size)
-    probe += np.copysign(1.0, probe)
-    return probe
+    # A random sign and mantissa, with the exponent of 1.
+    bits = generator.bit_generator.random_raw(size)
+    bits &= _SIGN_AND_MANTISSA
+    bits |= _EXPONENT_OF_ONE
+    return bits.view(np.float64)
 
 
 def jvps_from_backward(

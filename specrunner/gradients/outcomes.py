@@ -12,6 +12,7 @@ from specrunner.gradients.finite_differences import FiniteDifferences
 from specrunner.gradients.function import FlatFunction
 from specrunner.gradients.interface import Entry, Pattern
 from specrunner.gradients.linearization import Linearization
+from specrunner.runtime.errors import describe
 
 SMALL_ERRORS = "the many small errors that are inside the tolerance"
 
@@ -222,5 +223,4 @@ def quoted_names(names: Sequence[str], most: int = 3) -> str:
 
 def describe_error(error: Exception) -> str:
     """Returns an exception's class and the start of its message."""
-    first_line = str(error).partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:300]}"
+    return describe(error)[:300]

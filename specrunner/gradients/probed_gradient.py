@@ -14,6 +14,7 @@ class ProbedGradient:
         self.step = 3e-3 if differences.is_noisy else 1e-6
         self.u = restricted(u, output.span)
         self.gradient = self.point.vjp(self.u)
+        self._noise = differences.noise.amplitude * self.u
 
     def units(self, columns: Indices) -> Vector:
         """Returns the unit in which each coordinate is stepped.
@@ -31,8 +32,7 @@ class ProbedGradient:
     def project(self, direction: Vector, step: float) -> tuple[float, float]:
         """Returns uᵀJv from one step, and how far a kink or rounding may have put it off."""
         right, left = self.differences.sides(direction, step)
-        noise = np.linalg.norm(self.differences.noise.amplitude * self.u * (right != 0)) / step
-        gap = np.abs(self.u) @ np.abs(right - left) if direction.size < 64 else 0.0
-        return float(self.u @ (right + left) / 2), float(
-            max(gap, abs(self.u @ (right - left))) / 2 + 3 * noise
-        )
+        noise = np.linalg.norm(self._noise[right != 0]) / step
+        ahead, behind = float(self.u @ right), float(self.u @ left)
+        gap = np.abs(self.u) @ np.abs(right - left) if direction.size < 64 else abs(ahead - behind)
+        return (ahead + behind) / 2, float(gap / 2 + 3 * noise)

@@ -45,16 +45,13 @@ def check_projections(
     while True:
         shift = point.draw_v()
         shift *= stride
-        v, slope = _difference(point, evaluate, shift, step)
-        if extrapolate:
-            wide_v, wide_slope = _difference(point, evaluate, 2 * shift, 2 * step)
-            v, slope = v + (v - wide_v) / 3, slope + (slope - wide_slope) / 3
+        v, slope = (_fourth_order_difference if extrapolate else _difference)(point, evaluate, shift, step)
         vs.append(v)
         slopes.append(slope)
         if len(vs) == 1:
             scales += [peak(slope[b.span]) / 2 for b in point.function.outputs if b.size]
             wanted = tolerance.absolute(min(scales))
-        else:
+        elif point.m > 1:  # For one output, the first gradient is the whole Jacobian.
             us.append(point.draw_u())
             gradients.append(point.vjp(us[-1]))
         residuals = [gradients[-1] @ v - us[-1] @ slope for v, slope in zip(vs, slopes, strict=True)]
@@ -81,8 +78,9 @@ def step_units(x: Vector) -> Vector | float:
 def _difference(
     point: Linearization, evaluate: Evaluate, shift: Vector, step: float
 ) -> tuple[Vector, Vector]:
-    """Returns v, which is about shift / step, and Jv by central differences."""
-    ahead, behind = point.x + shift, point.x - shift
+    """Returns v, which is about shift / step, and Jv by central differences. It overwrites the shift."""
+    ahead = point.x + shift
+    behind = np.subtract(point.x, shift, out=shift)
     slope = evaluate(ahead)
     slope -= evaluate(behind)
     slope /= 2 * step
@@ -90,6 +88,19 @@ def _difference(
     v = np.subtract(ahead, behind, out=ahead)
     v /= 2 * step
     return v, slope
+
+
+def _fourth_order_difference(
+    point: Linearization, evaluate: Evaluate, shift: Vector, step: float
+) -> tuple[Vector, Vector]:
+    """Extrapolates from the step and its double, in which curvature leaves four times the error."""
+    wide = _difference(point, evaluate, 2 * shift, 2 * step)
+    narrow = _difference(point, evaluate, shift, step)
+    for estimate, excess in zip(narrow, wide, strict=True):
+        excess -= estimate
+        excess /= 3
+        estimate -= excess
+    return narrow
 
 
 def _is_even(point: Linearization, slope: Vector) -> bool:

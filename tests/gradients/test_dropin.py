@@ -122,6 +122,15 @@ def test_parameters_that_the_function_reads_through_a_closure(kind, verdict):
     assert torch.equal(module.weight, before)
 
 
+@pytest.mark.parametrize("is_leaf", [True, False])
+@pytest.mark.parametrize(("factor", "verdict"), [(1, True), (2, False)])
+def test_an_input_that_is_read_both_as_an_argument_and_through_a_closure(factor, verdict, is_leaf):
+    outer = variable(3) if is_leaf else variable(3) * 2
+    scaled = custom(torch.clone, lambda g, _: g * factor)
+    with pytest.warns(UserWarning, match="closure"):
+        assert gradcheck(lambda x: scaled(outer) + x, outer, raise_exception=False) is verdict
+
+
 def test_an_unused_input_is_not_taken_for_a_closure(recwarn):
     assert gradcheck(lambda x, _: torch.dropout(x, 0.5, True), (variable(9), variable(2)))
     assert not recwarn

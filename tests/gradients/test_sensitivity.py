@@ -185,7 +185,17 @@ def test_a_large_op_with_much_curvature_takes_few_calls(check):
     check.tells_apart(op, x, factor=1.003)
 
 
-def test_one_wrong_entry_among_many_takes_few_backwards(check):
+def test_a_wrong_entry_is_found_where_its_sparse_row_has_no_value(check):
+    def op(x):
+        return x.sin() + (torch.arange(len(x)) == 5) * x[40_000].detach()
+
+    worst = check.fails(op, normal(60_000)).worst[0]
+    assert (worst.output_index, worst.variable_index) == ((5,), (40_000,))
+
+
+def test_one_wrong_entry_among_many_takes_few_calls(check):
     result = check.fails(lambda x: skewed(x, 1.05, 43_210) * 2, normal(600_000))
     assert result.worst[0].variable_index == (43_210,)
-    assert result.calls.backward < 28
+    assert "in 1 of 600,000 entries" in result.headline
+    assert result.calls.backward < 24
+    assert result.calls.forward < 95
