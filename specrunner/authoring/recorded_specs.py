@@ -95,6 +95,9 @@ def _tensors(part: Any) -> Iterator[dict[str, Any]]:
 
 def _merged(seen: list[dict[str, Any]]) -> dict[str, Any]:
     forms = [each["form"] for each in seen]
+    # A batch with no padding has a mask of zeros.
+    if masked := [form for form in forms if form and "masked" in form]:
+        forms = masked + [each["form"] for each in seen if not each.get("low") == each.get("high") == 0]
     # Offsets differ from call to call, and any one call's will do.
     is_kept = all(form == forms[0] or (form and forms[0] and "values" in form) for form in forms)
     merged = {"has_others": any(each["has_others"] for each in seen), "form": forms[0] if is_kept else None}
@@ -263,6 +266,12 @@ def _tuple(items: list[Any], is_nested: bool) -> Value:
     return _computed(f"({', '.join(parts)}{',' * (len(parts) == 1)})") if is_plain else items
 
 
+def _full(shape: tuple[int, ...], entry: float) -> str:
+    number = repr(entry).replace("inf", "math.inf")
+    is_wide = isinstance(entry, float) and abs(entry) > 1e38 and math.isfinite(entry)
+    return f"torch.full({shape}, {number}{', dtype=torch.float64' * is_wide})"
+
+
 def _like(shape: tuple[int, ...], seen: Mapping[str, Any], is_inexact: bool, traits: Traits) -> TensorValue:
     """A tensor whose entries have the form or the range that was seen."""
     match seen["form"]:
@@ -271,11 +280,10 @@ def _like(shape: tuple[int, ...], seen: Mapping[str, Any], is_inexact: bool, tra
         case {"values": values}:
             return Written(values, traits)
         case {"triangle": part, "entry": entry}:
-            number = repr(entry).replace("inf", "math.inf")
-            is_wide = isinstance(entry, float) and abs(entry) > 1e38 and math.isfinite(entry)
-            return _computed(
-                f"torch.full({shape}, {number}{', dtype=torch.float64' * is_wide}).{part}", traits
-            )
+            return _computed(f"{_full(shape, entry)}.{part}", traits)
+        case {"masked": entry}:
+            kept = f"torch.arange({shape[-1]}) < {max(1, shape[-1] * 3 // 4)}"
+            return _computed(f"{_full(shape, entry)}.masked_fill({kept}, 0)", traits)
     low, high = seen.get("low", 0), seen.get("high", 0)
     if not is_inexact and seen["has_others"]:
         traits = dataclasses.replace(traits, pattern="ignored")

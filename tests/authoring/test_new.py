@@ -157,6 +157,15 @@ OPS = """
         def forward(self, x):
             return x * (self.inner(x) if callable(self.inner) else 2)
 
+    def turned(alpha, beta, gamma):
+        alpha, beta, gamma = torch.broadcast_tensors(alpha, beta, gamma)
+        return alpha.sin() * beta.cos() + gamma
+
+    def decayed(y0, t):
+        assert t.dim() == 1, "t must be one dimensional"
+        assert (t[1:] > t[:-1]).all(), "t must be strictly increasing"
+        return torch.stack([y0 * (t[0] - each).exp() for each in t])
+
     def through_numpy(x):
         return np.sin(x)
 
@@ -187,7 +196,7 @@ RIGHT = [
     *("kornia.geometry.warp_perspective", "ops.swish", "ops.scaled", "ops.attention", "ops.entropy"),
     *("ops.single_precision", "ops.pooled", "ops.picked", "ops.both", "ops.Digits", "ops.Tagger"),
     *("ops.Stretch", "ops.fused", "ops.build_model", "ops.Squeezed", "ops.crashes_on_matrices"),
-    *("ops.late", "ops.shares", "ops.activated", "ops.handed_on", "ops.Gated"),
+    *("ops.late", "ops.shares", "ops.activated", "ops.handed_on", "ops.Gated", "ops.turned", "ops.decayed"),
     *("torch.utils.checkpoint.checkpoint", "torch.autograd.functional.jacobian"),
 ]
 ALL_ZERO = ["torch.floor", "torch.round", "ops.total_share"]
@@ -282,6 +291,8 @@ def test_an_op_without_a_gradient_says_so_and_pins_its_output(project: Project) 
         ("ops.scaled", "scale: {shape:"),
         ("ops.activated", "act: {nn."),
         ("ops.Gated", "gate: {nn."),
+        ("ops.turned", "gamma: {shape: [3, 4]}"),
+        ("ops.decayed", "fill: linspace"),
         ("ops.Squeezed", "features: 32"),
         ("ops.Tagger", "hidden_size: 5"),
         ("ops.swish", "x: {shape: [3, 4]}"),

@@ -49,6 +49,9 @@ LIBRARY = """
     def attend(scores, mask):
         return (scores + mask).softmax(-1)
 
+    def padded(scores, mask):
+        return (scores + mask).softmax(-1)
+
     def segments(x, offsets):
         return torch.segment_reduce(x, "sum", offsets=offsets)
 
@@ -149,6 +152,8 @@ SCRIPT = """
     ops.pool(torch.randn(3), ((1, 2), "b"), ops.Mode.SUM, swish, torch.float, cpu, 3, {1: "$a"})
     ops.loss(torch.randn(6, 5).requires_grad_(), torch.tensor([4, -100, 0, 2, 2, 1]), torch.rand(99) < 0.3)
     ops.attend(torch.randn(2, 5, 5), torch.full((5, 5), -torch.inf).triu(1))
+    for last in (0, 0, 0, -torch.inf):
+        ops.padded(torch.randn(2, 4), torch.tensor([[0.0, 0, 0, 0], [0, 0, last, last]]))
     ops.segments(torch.randn(9), torch.tensor([0, 2, 5, 9]))
     ops.solve(torch.eye(4) + 0.5)
     image = torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)
@@ -198,7 +203,7 @@ FILES = {"mylib/__init__.py": "", "mylib/ops.py": LIBRARY, "train.py": SCRIPT}
 RUN = [sys.executable, "train.py", "--values", "--", "a b"]
 RIGHT = """
     swish logarithm pool loss attend segments solve laid_out doubled sized constantly initialise logged
-    block gain
+    block gain padded
 """
 
 
@@ -277,6 +282,12 @@ def test_fills_follow_the_ranges_of_all_the_calls(recorded: Recorded) -> None:
         "bernoulli",
         "bool",
     )
+
+
+@pytest.mark.slow
+def test_an_additive_mask_still_masks(recorded: Recorded) -> None:
+    mask = recorded.setups("padded")[0].inputs["mask"]
+    assert mask.formula.code == "torch.full((2, 4), -math.inf).masked_fill(torch.arange(4) < 3, 0)"
 
 
 @pytest.mark.slow

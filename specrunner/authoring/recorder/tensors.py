@@ -15,6 +15,8 @@ from .names import Unwritable
 
 _MOST_READ = 2**16
 _MOST_WRITTEN_OUT = 64
+_MASKS_OUT = -9000
+"""Additive masks hold -10,000, as their dtype rounds it, or less."""
 _SPARSE = {torch.sparse_coo: "sparse_coo", torch.sparse_csr: "sparse_csr"}
 
 
@@ -106,6 +108,8 @@ def _form(array: Any) -> Any:
             return {"values": array.tolist()}
     if array.ndim > 1 and 1 < array.shape[-1] == array.shape[-2] and (form := _square_form(array)):
         return form
+    if array.dtype.kind == "f" and array.max() == 0 and (least := array.min().item()) <= _MASKS_OUT:
+        return {"masked": least} if ((array == 0) | (array == least)).all() else None
     is_positive = array.dtype.kind == "f" and array.shape[-1] > 1 and array.flat[0] > 0
     is_simplex = is_positive and abs(array[(0,) * (array.ndim - 1)].sum() - 1) < 1e-4
     if is_simplex and array.min() > 0 and np.allclose(array.sum(-1), 1, atol=1e-4):

@@ -174,6 +174,8 @@ class Search:
                 continue
             if isinstance(guess, TensorGuess) and guess.constant and "running" not in parameter.name:
                 fuller = [replace(guess, constant=False)]
+            elif self._has_shrunk_to_one(tried.candidate, index):
+                fuller = [TensorGuess((WIDTH,), fill) for fill in (guess.fill, "ascending")]
             elif guess is LEFT_OUT and parameter.default is None and _is_learned(parameter.name):
                 fuller = self._guesses[id(tried.candidate.overload)][index][:12]
             elif (
@@ -189,6 +191,12 @@ class Search:
                     tried = Attempt(candidate, outcome)
                     break
         return tried
+
+    def _has_shrunk_to_one(self, candidate: Candidate, index: int) -> bool:
+        """A single entry meets any rule about order, but a solver given one time has nothing to solve."""
+        guess = candidate.guesses[index]
+        is_free = isinstance(guess, TensorGuess) and bool(self._guesses[id(candidate.overload)][index])
+        return is_free and index != candidate.main and guess.shape_for(candidate.main_shape) == (1,)
 
 
 def _is_learned(name: str) -> bool:
@@ -211,6 +219,7 @@ _FILLS_BY_MESSAGE = (
 )
 _OTHER_FILLS = ("indices", "fractions", "mask", "normal")
 _ABOUT_DTYPES = re.compile(r"(?=.*(double|float64))(?=.*float(32)?\b)|for 'Double'|float32", re.IGNORECASE)
+_WANTS_A_TENSOR = re.compile(r"Tensor.*(got|not) (float|int)\b|'(float|int)' object")
 _REFUSED_GRADIENT = re.compile(r"not differentiable with respect to|derivative for .* not implemented")
 
 
@@ -248,10 +257,19 @@ def _changes(
             found.append((weight * (rank + 1), candidate.changed({index: guess})))
     free = {index: guess for index, guess in candidate.tensors().items() if guesses[index]}
     found += _joint_changes(candidate, outcome, free)
+    if _WANTS_A_TENSOR.search(outcome.message):
+        found.append((2, _with_tensors_for_numbers(candidate, guesses)))
     found += ((5 + rank, _widened(candidate, width, guesses)) for rank, width in enumerate((8, 32, 64)))
     if _ABOUT_DTYPES.search(outcome.message):
         found.append((8, dataclasses.replace(candidate, dtype="float32")))
     return found
+
+
+def _with_tensors_for_numbers(candidate: Candidate, guesses: Sequence[Sequence[Any]]) -> Candidate:
+    """Names such as `beta` and `gamma` usually stand for numbers, but may be angles, one for each sample."""
+    numbers = (index for index, guess in enumerate(candidate.guesses) if type(guess) in (int, float))
+    may_be_tensors = (i for i in numbers if any(isinstance(each, TensorGuess) for each in guesses[i]))
+    return candidate.changed(dict.fromkeys(may_be_tensors, TensorGuess("same")))
 
 
 def _widened(candidate: Candidate, width: int, guesses: Sequence[Sequence[Any]]) -> Candidate:
