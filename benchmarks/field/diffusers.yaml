@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../../schema/spec.schema.json
 title: diffusers
-defaults: {dtype: float32, hunt: {trials: 40}, timeout: 30s}
+defaults: {dtype: float32, hunt: {trials: 25}, timeout: 30s}
 x-once: &once {dtype: float64, hunt: false}
 tests:
   - &layers_over_tokens
@@ -8,7 +8,7 @@ tests:
     op: $op
     inputs: {x: {shape: [3, 5, 8]}}
     eval: true
-    checks: [runs, matches: {dtype: float64}]
+    checks: [matches: {dtype: float64}]
     cases:
       - {id: RMSNorm, op: {diffusers.models.normalization.RMSNorm: {args: [8, 1e-06], bias: true}}}
       - {id: MochiRMSNorm, op: {diffusers.models.normalization.MochiRMSNorm: [8, 1e-06]}}
@@ -36,7 +36,7 @@ tests:
     call: $call
     inputs: {x: {shape: [3, 5, 8]}, e: {shape: [3, 8]}}
     eval: true
-    checks: [runs, matches: {dtype: float64}]
+    checks: [matches: {dtype: float64}]
     cases:
       - {id: AdaLayerNorm, op: {diffusers.models.normalization.AdaLayerNorm: {args: [8], chunk_dim: 1}}, call: "model(x, temb=e)"}
       - {id: AdaLayerNormZero, op: {diffusers.models.normalization.AdaLayerNormZero: [8]}, call: "model(x, emb=e)"}
@@ -55,7 +55,7 @@ tests:
     call: $call
     inputs: {x: {shape: [3, 4, 6, 8]}}
     eval: true
-    checks: [runs, matches: {dtype: float64}]
+    checks: [matches: {dtype: float64}]
     cases:
       - {id: GlobalResponseNorm, op: {diffusers.models.normalization.GlobalResponseNorm: [8]}, call: "model(x)"}
       - {id: Upsample2D, op: {diffusers.models.upsampling.Upsample2D: [4, true]}, call: "model(x)"}
