@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -28,6 +28,7 @@ from specrunner.runtime.classes import compare_classes, scores_in
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.compiling import compiled_forward, fresh_compiler
 from specrunner.runtime.errors import BuildError, OpRaised
+from specrunner.runtime.global_caches import without_global_caches
 from specrunner.runtime.indices import compare_indices_exactly
 from specrunner.runtime.inputs import is_present
 from specrunner.runtime.layers import find_first_layer
@@ -207,7 +208,13 @@ class _Sides:
         record = functools.partial(
             observe, backward=self.backward, adapt=self._incoming, without=self.without
         )
-        return self.stress.observe(subject, record)
+        with self._own_caches():
+            return self.stress.observe(subject, record)
+
+    def _own_caches(self) -> AbstractContextManager[None]:
+        """The earlier call must not reach a reference that is the same op."""
+        is_shared = self.stress.after is not None and "op" not in self.settings
+        return without_global_caches() if is_shared else nullcontext()
 
     def observe_reference(self, reference: Subject) -> Observation:
         def adapt(gradient: Tensor) -> Tensor:
@@ -222,7 +229,7 @@ class _Sides:
         if self.settings.get("numpy"):
             return observed(reference.forward(reference.arguments.copies().map(_as_array)))
         if "compile" not in self.settings:
-            with self.stress.for_reference():
+            with self.stress.for_reference(), self._own_caches():
                 return observed(reference.forward())
         with fresh_compiler():
             return observed(compiled_forward(reference, self.settings["compile"]))

@@ -23,6 +23,7 @@ from specrunner.hunt.refusals import is_stated_limit
 from specrunner.runtime.backward import Observation, observe
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, OpRaised, describe
+from specrunner.runtime.global_caches import without_global_caches
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.noise import breaking_ties, size_of
 from specrunner.runtime.reruns import Computation
@@ -227,6 +228,8 @@ def _unless_repeatable(trial: Trial) -> Verdict | None:
     has_layouts = "layout" in trial.settings
     if not has_layouts and not stress.keys() & {"after", "two_forwards"}:
         return None
+    if "after" in stress and _draws_only_at_first(trial):
+        return not_counted("The op draws random numbers at its first call, and keeps them.")
     subject = trial.subject()
     with subject.restoring_state():
         first = observe(subject, subject.forward(), backward=False)
@@ -236,6 +239,15 @@ def _unless_repeatable(trial: Trial) -> Verdict | None:
     if not has_layouts:
         comparison.add("output", subject.forward(), first.output)
     return not_counted("The op gives another result at each call.") if comparison.mismatches else None
+
+
+def _draws_only_at_first(trial: Trial) -> bool:
+    subject, drawn = trial.subject(), []
+    with without_global_caches():
+        for _ in range(2):
+            subject.forward()
+            drawn.append(subject.has_drawn())
+    return drawn == [True, False]
 
 
 def _overflows(trial: Trial) -> bool:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import dis
 import inspect
-import sysconfig
 import traceback
 from types import FrameType
 
-from specrunner.runtime.errors import OpRaised, is_plumbing, message_of
+from specrunner.runtime.errors import OpRaised, is_installed, is_plumbing, message_of
 from specrunner.runtime.trial import Trial
 
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _NEVER_MEANT = ("INTERNAL ASSERT FAILED", "view size is not compatible")
 
 
@@ -51,9 +49,7 @@ def _is_own_raise(error: BaseException) -> bool:
     if not frames:
         return False
     # What a library raises when the op misuses it is no limit of the op's, unless the op is that library's.
-    in_library = (
-        frames[-1].f_code.co_filename.startswith(_LIBRARY_FOLDERS) or _package(frames[-1]) == "triton"
-    )
+    in_library = is_installed(frames[-1].f_code.co_filename) or _package(frames[-1]) == "triton"
     own = next((each for each in frames if _package(each) != "torch"), frames[0])
     return _package(frames[-1]) == _package(own) or not in_library
 

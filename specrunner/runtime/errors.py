@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ from specrunner.runtime.torch_internals import CALL_FORWARDING_FILES
 FORMULA_FILE = "<formula>"
 
 _OUR_FOLDER = str(Path(__file__).parents[1])
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _UNBOUND_ARGUMENTS = re.compile(
     r"invalid combination of arguments|unexpected keyword argument|multiple values for"
     r"|missing \d+ required|missing required argument|takes .*(argument|were given|was given)"
@@ -145,6 +147,11 @@ def stack(error: BaseException) -> tuple[str, ...]:
 def _rest_of_message(error: BaseException) -> tuple[str, ...]:
     rest = message_of(error).strip().partition("\n")[2].strip("\n")
     return (rest,) if rest else ()
+
+
+def is_installed(filename: str) -> bool:
+    """Whether the file belongs to Python or to an installed library."""
+    return filename.startswith(_LIBRARY_FOLDERS)
 
 
 def is_plumbing(filename: str) -> bool:

@@ -21,6 +21,7 @@ import torch
 from specrunner.core.values import Formula
 from specrunner.core.wording import suggestion
 from specrunner.runtime.errors import FORMULA_FILE, BuildError, spec_code
+from specrunner.runtime.global_caches import note_imported
 from specrunner.runtime.nested import leaves
 
 PREDEFINED: dict[str, Any] = {
@@ -117,7 +118,7 @@ def _import(module: str) -> ModuleType | None:
     """`None` when the module does not exist, as opposed to failing while it loads."""
     if module in sys.modules:
         return sys.modules[module]
-    before = dict(os.environ)
+    before, loaded = dict(os.environ), set(sys.modules)
     with spec_code(f"Importing `{module}`"):
         try:
             return importlib.import_module(module)
@@ -126,6 +127,7 @@ def _import(module: str) -> ModuleType | None:
                 raise
         finally:
             SET_BY_IMPORTS.update(os.environ.items() - before.items())
+            note_imported(sys.modules.keys() - loaded)
     return None
 
 

@@ -75,6 +75,44 @@ class RemembersItsLength(nn.Module):
         return x / self.length
 
 
+_RAMPS = {}
+_longest = 0
+_projection = None
+
+
+def _ramp(x):
+    return torch.linspace(0, 1, x.shape[-1], dtype=x.dtype)
+
+
+def caches_by_rows_alone(x):
+    return x * _RAMPS.setdefault(len(x), _ramp(x)).mean() + _RAMPS[len(x)][-2:].sum()
+
+
+def caches_by_shape(x):
+    return x + _RAMPS.setdefault((x.shape, x.dtype), _ramp(x))
+
+
+def remembers_its_length(x):
+    global _longest
+    _longest = max(_longest, x.shape[-1])
+    return x / _longest
+
+
+class RemembersInItsClass(nn.Module):
+    length = 0
+
+    def forward(self, x):
+        type(self).length = max(self.length, x.shape[-1])
+        return x / self.length
+
+
+def draws_once(x):
+    global _projection
+    if _projection is None:
+        _projection = torch.randn(())
+    return x * _projection
+
+
 class EvenWidthsOnly(nn.Module):
     def __init__(self, width, is_right=False):
         super().__init__()

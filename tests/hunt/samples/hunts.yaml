@@ -42,6 +42,26 @@ tests:
     description: it follows a call in which the last axis of `x` was 64
     op: hunted_ops.RemembersItsLength
     checks: [runs]
+  - name: "failed: a stale entry in a global dict"
+    description: it follows a call in which the last axis of `x` was
+    op: hunted_ops.caches_by_rows_alone
+    checks: [runs]
+  - name: "failed: a stale global variable"
+    description: it follows a call in which the last axis of `x` was
+    op: hunted_ops.remembers_its_length
+    checks: [matches: {dtype: float32}]
+  - name: "failed: a stale attribute of a class"
+    description: it follows a call in which the last axis of `x` was
+    op: hunted_ops.RemembersInItsClass
+    checks: [runs]
+  - name: "passed: a global cache with a whole key"
+    op: hunted_ops.caches_by_shape
+    hunt: {vary: [sizes, reuse], trials: 40}
+    checks: [runs]
+  - name: "passed: a random number that is drawn once and kept"
+    op: hunted_ops.draws_once
+    hunt: {vary: reuse}
+    checks: [runs]
   - name: "failed: a variable builds the module anew"
     description: "Fails when `$width` is 2, not 7.; EvenWidthsOnly: [3]"
     op: {hunted_ops.EvenWidthsOnly: [$width + 1]}
