@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,6 +36,11 @@ class Policy:
             if fail_on == FailOn.NEW:
                 raise UsageError("--fail-on new needs earlier results to compare with: --baseline FILE.")
             return cls(fail_on_flaky=fail_on_flaky)
+        if not Path(baseline).exists():
+            raise UsageError(
+                f"There is no baseline {baseline}. Make one on your main branch, with "
+                f"`specrunner run --json {shlex.quote(os.fspath(baseline))}`."
+            )
         from specrunner.report.json_results import read_run
 
         return cls(read_run(Path(baseline)), os.fspath(baseline), FailOn(fail_on), fail_on_flaky)

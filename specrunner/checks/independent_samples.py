@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from specrunner.core.results import Verdict
 from specrunner.runtime.errors import BuildError
 from specrunner.runtime.properties import Model, Piece, Property, Relation
+from specrunner.runtime.torch_internals import BatchNorm
 from specrunner.runtime.trial import Trial
 
 
@@ -41,10 +42,14 @@ def check(trial: Trial) -> Verdict:
 
     last = size - 1
     among = [
-        relation("With other samples after the first", [0, *range(size + 1, 2 * size)] if last else [0, 1])
+        relation(
+            "With every sample but the first replaced", [0, *range(size + 1, 2 * size)] if last else [0, 1]
+        )
     ]
     among += [
-        relation("With other samples before the last", [*range(size, size + last), last] if last else [1, 0])
+        relation(
+            "With every sample but the last replaced", [*range(size, size + last), last] if last else [1, 0]
+        )
     ]
     groups = {"A sample's result depends on the other samples in its batch.": among}
     if last:
@@ -54,6 +59,18 @@ def check(trial: Trial) -> Verdict:
         alone = [relation(f"With sample {sample} alone", [sample]) for sample in (0, last)]
         groups["A sample's result is another when it is alone."] = alone
     for place, relations in groups.items():
-        if (comparison := tested.compare(relations, "the first run")).mismatches:
-            return tested.failure(comparison, relations, place)
+        if (comparison := tested.compare(relations, "the result in the written batch")).mismatches:
+            return tested.failure(comparison, relations, place, *_usual_causes(tested.model, axis))
     return tested.success(comparison, f"is the same for each sample along axis {axis}, whatever its batch")
+
+
+def _usual_causes(model: Model, axis: int) -> Iterator[str]:
+    """Layers of torch that mix samples when they are used in the wrong way."""
+    layers = list(op.modules()) if isinstance(op := model.subject.model, torch.nn.Module) else []
+    if any(isinstance(each, BatchNorm) and each.training for each in layers):
+        yield "Batch norm mixes samples while it trains. To check the model as it predicts, set `eval: true`."
+    if axis == 0 and any(getattr(each, "batch_first", None) is False for each in layers):
+        yield (
+            "A layer has `batch_first: false`, and so takes axis 1 for the samples. "
+            "Give it `batch_first: true` or, if your inputs have the samples on axis 1, set `axis: 1`."
+        )

@@ -66,8 +66,10 @@ def check(trial: Trial) -> Verdict:
     if setup == trial.setup and device == trial.device and not differs_otherwise:
         raise BuildError(
             "Nothing differs in the reference, so the op would be compared with itself.",
-            f"This case already has that {_written(settings, ('op', *_VARIATIONS))}. Give the reference "
-            "another, or move the check to a test that leaves this case out.",
+            f"This case already has that {_written(settings, ('op', *_VARIATIONS))}. The test says how the "
+            "op runs, and `matches` how the reference does: write `dtype: float16` on the test and "
+            "`matches: {dtype: float64}`, for example. In a matrix, move the check to a test without "
+            "this case.",
         )
     sides = _Sides(trial, setup, device)
     actual, expected = sides.observe()

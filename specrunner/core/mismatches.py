@@ -183,7 +183,7 @@ class OtherFunction(Cause):
         if self.in_float64:
             yield f"With both in float64: {self.in_float64.headline()} {self.in_float64.worst_entry()}"
         else:
-            yield "It is not the same function: the difference is too large to be rounding in float64."
+            yield "The difference is too large to be rounding, so it is not the same function."
 
 
 @dataclass(frozen=True)
@@ -212,7 +212,7 @@ class Inaccurate(Cause):
             problem = f"{name} differs from its exact value"
         else:
             found, limit = _brief(self.roundings), _brief(self.limit)
-            problem = f"the error of {name} is {found} roundings, and {limit} are allowed"
+            problem = f"the error of {name} is as large as {found} roundings, and {limit} are allowed"
         return f"Rounding in {self.dtype} does not explain it: {problem}."
 
     def details(self) -> Iterator[str]:
@@ -243,7 +243,8 @@ class Inconclusive(Cause):
     def headline(self) -> str:
         if self.could_miss is None:
             return f"No verdict: the reference is itself far from its float64 result, in {self.dtype}."
-        return f"No verdict: rounding in {self.dtype} alone could move it by {_percent(self.could_miss)}."
+        amount = _percent(self.could_miss) if self.could_miss < 1 else "more than its own size"
+        return f"No verdict: rounding in {self.dtype} alone could move it by {amount}."
 
     def details(self) -> Iterator[str]:
         if self.could_miss is None:
@@ -272,10 +273,14 @@ class WithinRounding:
         """What the reader of a pass should know."""
         same = "the two agree in float64, and " * self.is_confirmed
         worst, blurred = (f"`{part.prefix}{part.name}`" for part in (self.part, self.least_certain))
+        missed = (
+            f"an error of up to {_percent(self.could_miss)} in {blurred} could have been missed"
+            if self.could_miss < 1
+            else f"{blurred} is so near to zero that an error as large as its values could have been missed"
+        )
         yield (
-            f"Outside the default tolerance, but rounding explains it: {same}the largest error is "
-            f"{_brief(self.roundings)} roundings of {self.dtype}, in {worst}. In {self.dtype}, an error of "
-            f"up to {_percent(self.could_miss)} in {blurred} could have been missed."
+            f"Outside the default tolerance, but rounding explains it: {same}the largest error, in {worst}, "
+            f"is as large as {_brief(self.roundings)} roundings of {self.dtype}. In {self.dtype}, {missed}."
         )
         if self.inside:
             yield f"One side computes in {self.inside} inside, so both are judged by that precision."
@@ -314,7 +319,7 @@ class ClassesDiffer(Mismatch):
         where = f" at {self.position}" if self.position else ""
         return (
             f"{self.part} gives class {actual} (score {score:.4g}){where}, "
-            f"but {self.other} is class {expected} (score here {other_score:.4g})."
+            f"but {self.other} is class {expected}, to which it gives the score {other_score:.4g}."
         )
 
     def details(self) -> Iterator[str]:

@@ -21,6 +21,8 @@ from specrunner.runtime.tensors import position
 _BLOCK = 8
 _FEWEST_FOR_A_FACTOR = 16
 _STANDARD_ERRORS = 4
+_NEXT_TO_ZERO = 1e-3
+"""As a share of the noise."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +134,9 @@ class _Drift:
             # One rounded number, such as a row's sum, can move a whole slice together.
             chance = torch.maximum(chance, root_mean_square(list(map(fitted, samples)), chance))
         allowed = limit + _STANDARD_ERRORS * chance + BASELINE_MARGIN * fitted(self.baseline).abs()
-        excess = (factors.abs() / allowed).nan_to_num(0, 0).reshape(-1)
+        # What is left of a cancellation in float64 is no value that a factor could apply to.
+        has_values = weight > _NEXT_TO_ZERO**2 * self.spread.square().sum(axes, keepdim=True)
+        excess = (factors.abs() / allowed).nan_to_num(0, 0).where(has_values, 0).reshape(-1)
         worst = int(excess.argmax())
         return (worst, 1 + float(factors.reshape(-1)[worst])) if excess[worst] > 1 else None
 

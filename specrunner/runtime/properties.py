@@ -219,7 +219,9 @@ class Property:
         self.data = self.data or comparison.data
         return comparison
 
-    def failure(self, comparison: Comparison, relations: Sequence[Relation], place: str) -> Verdict:
+    def failure(
+        self, comparison: Comparison, relations: Sequence[Relation], place: str, *advice: str
+    ) -> Verdict:
         """The verdict for a comparison with mismatches. `place` opens its headline."""
         relation = self.failing(comparison, relations)
         if self.axis is not None:
@@ -229,12 +231,12 @@ class Property:
         comparison.place, comparison.notes = place, []
         # The other relations mostly fail for the same reason.
         del comparison.mismatches[1:]
-        advice = (
+        on_axis = (
             f"The axis was taken to be axis {self.axis} of {listed(self.carriers)}. "
             "If not, set `axis` or `inputs`."
         )
         with_axis = [name for name, each in self.model.tensors.items() if self._has_axis(each)]
-        return comparison.verdict(*[advice] * (bool(self.carriers) and len(with_axis) > 1))
+        return comparison.verdict(*advice, *[on_axis] * (bool(self.carriers) and len(with_axis) > 1))
 
     def failing(self, comparison: Comparison, relations: Sequence[Relation]) -> Relation:
         """The relation that the comparison's first mismatch belongs to."""

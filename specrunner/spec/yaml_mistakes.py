@@ -35,7 +35,7 @@ _SYNTAX_MISTAKES = [
         ),
         (r"([“”‘’])", "Curly quotes do not quote anything in YAML. Type straight ones: \" or '."),
         (
-            r"[{\[].*?((?:[\w)]| in )\[.*\])",
+            r"[{\[].*?((?:[\w)]| in |\w\([^()\[]*)\[.*\])",
             "Inside { } or [ ], YAML takes a formula's square brackets as its own. "
             "Put the formula on a line of its own, or in quotes.",
         ),

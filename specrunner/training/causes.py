@@ -75,7 +75,8 @@ def random_op(setup: Setup) -> str:
         )
     return (
         "The op draws random numbers, as dropout does, so it cannot equal a single run. "
-        "Set `eval: true`, or check `ranks_agree` instead."
+        "Set its dropout to 0, or check `ranks_agree` instead. `eval: true` also turns dropout off, "
+        "but freezes batch norm too."
     )
 
 

@@ -99,7 +99,7 @@ def test_a_run_stops_only_at_a_failure_that_counts(folder):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [(["--fail-on", "new"], "needs earlier results"), (["--baseline", "no.json"], "Cannot read no.json")],
+    [(["--fail-on", "new"], "needs earlier results"), (["--baseline", "no.json"], "run --json no.json")],
 )
 def test_a_baseline_that_is_missing_is_refused(folder, flags, message):
     done = cli(folder, "run", *flags)

@@ -30,7 +30,7 @@ tests:
       - expect: {shape: $shape}
       - expect: {of: "output.flatten()[0]", equals: $first}
   - name: "failed: a picture of another class"
-    description: gives class 1 (score 0.7843), but the expected value is class 0 (score here 0.03922)
+    description: gives class 1 (score 0.7843), but the expected value is class 0, to which it gives the score 0.03922
     op: x.mean((2, 3))
     inputs: {x: {file: colour.png}}
     checks: [expect: {class: 0}]

@@ -116,6 +116,16 @@ tests:
     op: x / x.abs().sum()
     inputs: *rows
     checks: [independent_samples]
+  - name: "failed: batch norm while it trains"
+    description: "depends on the other samples; set `eval: true`"
+    op: {nn.BatchNorm1d: [4]}
+    inputs: {x: {shape: [3, 4]}}
+    checks: [independent_samples]
+  - name: "failed: a layer that has its samples on axis 1"
+    description: "depends on the other samples; `batch_first: true`"
+    op: {nn.GRU: [4, 2]}
+    inputs: {x: {shape: [3, 5, 4]}}
+    checks: [independent_samples]
   - name: "failed: the place in the batch"
     description: its place in the batch
     op: x + torch.arange(len(x))[:, None]

@@ -9,6 +9,15 @@ tests:
     inputs: *norm
     checks:
       - matches: {op: narrow_ops.plain_rms}
+  - name: "passed: a gradient that cancels to zero"
+    description: "rounding explains it; is so near to zero"
+    op: (x - x.mean(-1, keepdim=True)) / torch.sqrt(x.var(-1, keepdim=True, unbiased=False) + 1e-5)
+    dtype: bfloat16
+    inputs: {x: {shape: [4097, 64]}}
+    checks:
+      - matches:
+          op: F.layer_norm(x.float(), [64]).to(x.dtype)
+          stress: {gradient_layout: expanded}
   - name: "passed: in expect too"
     description: rounding explains it
     op: narrow_ops.rms_norm
