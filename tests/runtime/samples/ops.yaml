@@ -69,7 +69,7 @@ tests:
     op: ops.make_layer
     checks: [runs]
   - name: "error: an input in another parameter's place"
-    description: "`training` is input 2; move it to `options`"
+    description: "`training` is input 2; move this one to `options`"
     op: F.dropout
     inputs: {input: {shape: [2]}, training: false}
   - name: "error: a missing constructor argument"
