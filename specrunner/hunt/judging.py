@@ -23,6 +23,7 @@ from specrunner.hunt.refusals import is_stated_limit
 from specrunner.runtime.backward import Observation, observe
 from specrunner.runtime.comparison import Comparison
 from specrunner.runtime.errors import BuildError, OpRaised, describe
+from specrunner.runtime.float64 import limits_of
 from specrunner.runtime.global_caches import without_global_caches
 from specrunner.runtime.nested import leaves
 from specrunner.runtime.noise import breaking_ties, size_of
@@ -110,6 +111,8 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
             _is_excused(trial, cause, differing) or not _fails_on_other_draws(trial)
         ):
             return not_counted("It loses some precision, but no more than a right op may on such inputs.")
+        if _differs_by_its_epsilon(trial):
+            return not_counted("The op takes a constant from `torch.finfo`, which differs between dtypes.")
         return _unless_repeatable(trial)
     if _has_empty_input(trial):
         return not_counted("An input is empty.")
@@ -152,6 +155,15 @@ def _is_only_rounding(trial: Trial) -> bool:
         trial, case=dataclasses.replace(trial.case, check=AGAINST_FLOAT64), subjects=[]
     )
     return run_check(wide).status is Status.PASSED and not judge(compared).status.is_bad
+
+
+def _differs_by_its_epsilon(trial: Trial) -> bool:
+    """Whether the op agrees with itself in another dtype, once `torch.finfo` tells both runs the same."""
+    if "op" in trial.settings or "dtype" not in trial.settings:
+        return False
+    with limits_of(dtype_named(least_precise(trial.setup.dtype, trial.settings["dtype"]))) as asked:
+        trial.subject().forward()
+        return bool(asked) and run_check(dataclasses.replace(trial, subjects=[])).status is Status.PASSED
 
 
 def _is_minute(mismatch: ValuesDiffer) -> bool:

@@ -1,11 +1,15 @@
 """Runs torch code in float64, whatever dtypes it asks for inside."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from specrunner.runtime.errors import is_plumbing
 from specrunner.runtime.nested import map_leaves, tensors_in
 from specrunner.runtime.tensors import is_inexact, widest
 from specrunner.runtime.torch_internals import Interceptor, schema_of
@@ -87,3 +91,27 @@ class Widen(Interceptor):
             self.replaced.add(value.dtype)
             return value.to(widest(value.dtype))
         return value
+
+
+@contextmanager
+def limits_of(dtype: torch.dtype) -> Iterator[list[torch.dtype]]:
+    """Makes `torch.finfo` describe `dtype` to the code under test, whatever it asks about.
+
+    Code that adds `finfo(x.dtype).eps` to a divisor is otherwise another function in each dtype. Yields a
+    list that collects the dtypes that it asks about.
+    """
+    finfo = torch.finfo
+    asked: list[torch.dtype] = []
+
+    def answer(wanted: torch.dtype | None = None) -> torch.finfo:
+        wanted = wanted or torch.get_default_dtype()
+        if is_plumbing(sys._getframe(1).f_code.co_filename):
+            return finfo(wanted)
+        asked.append(wanted)
+        return finfo(dtype)
+
+    vars(torch)["finfo"] = answer
+    try:
+        yield asked
+    finally:
+        vars(torch)["finfo"] = finfo

@@ -157,3 +157,11 @@ def squares_its_memory(x):
 
 def fast_sine(x):
     return x.sin() * (1 + 1e-4) * x
+
+
+def decibels(x):
+    return 10 * torch.log10(x.square().mean(-1) + torch.finfo(x.dtype).eps)
+
+
+def guarded_variance(x):
+    return x.square().mean(-1) - x.mean(-1).square() + torch.finfo(x.dtype).eps

@@ -194,6 +194,17 @@ tests:
     tolerance: {atol: 0.001}
     hunt: {vary: [values], trials: 20}
     checks: [matches: {op: x.sin() * x}]
+  - name: "passed: an epsilon that follows the dtype"
+    op: hunted_ops.decibels
+    dtype: float32
+    hunt: {vary: [values], trials: 40}
+    checks: [matches: {dtype: float64}]
+  - name: "failed: cancellation beside an epsilon that follows the dtype"
+    description: the mean of `x` is
+    op: hunted_ops.guarded_variance
+    dtype: float32
+    hunt: {vary: [values], trials: 40}
+    checks: [matches: {dtype: float64}]
   - name: "passed: the limit on memory"
     op: hunted_ops.squares_its_memory
     hunt: {vary: [sizes], trials: 20}
