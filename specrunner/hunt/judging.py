@@ -95,25 +95,7 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
     if trial.check.manifest.has_reference and (answer := try_reference(trial)).status is not Status.PASSED:
         return answer
     if isinstance(verdict.finding, Mismatches):
-        differing = [each for each in verdict.finding.found if isinstance(each, ValuesDiffer)]
-        if any(each.largest >= _most_to_compare(trial) for each in differing):
-            return not_counted("The expected results are not finite, or too large for the dtype.")
-        if len(differing) == len(verdict.finding.found) and all(map(_outgrew_tolerance, differing)):
-            return not_counted("The written tolerance is too tight for values of this size.")
-        cause = verdict.finding.cause
-        if (
-            isinstance(cause, OtherFunction)
-            and cause.in_float64
-            and all(map(_is_minute, (cause.in_float64, *differing)))
-        ):
-            return not_counted("It differs no more than a kernel that computes in float32 inside may.")
-        if isinstance(cause, Inaccurate) and (
-            _is_excused(trial, cause, differing) or not _fails_on_other_draws(trial)
-        ):
-            return not_counted("It loses some precision, but no more than a right op may on such inputs.")
-        if _differs_by_its_epsilon(trial):
-            return not_counted("The op takes a constant from `torch.finfo`, which differs between dtypes.")
-        return _unless_repeatable(trial)
+        return _for_mismatches(trial, verdict.finding)
     if _has_empty_input(trial):
         return not_counted("An input is empty.")
     if isinstance(verdict.finding, NotFinite):
@@ -124,6 +106,29 @@ def _for_failure(trial: Trial, verdict: Verdict) -> Verdict | None:
         if _is_only_rounding(trial):
             return not_counted("The gradient is right in float64, and as accurate as its own dtype allows.")
     return None if trial.check.manifest.has_reference else _unless_finite(trial)
+
+
+def _for_mismatches(trial: Trial, finding: Mismatches) -> Verdict | None:
+    """`None` if the failure stands."""
+    differing = [each for each in finding.found if isinstance(each, ValuesDiffer)]
+    if any(each.largest >= _most_to_compare(trial) for each in differing):
+        return not_counted("The expected results are not finite, or too large for the dtype.")
+    if len(differing) == len(finding.found) and all(map(_outgrew_tolerance, differing)):
+        return not_counted("The written tolerance is too tight for values of this size.")
+    cause = finding.cause
+    if (
+        isinstance(cause, OtherFunction)
+        and cause.in_float64
+        and all(map(_is_minute, (cause.in_float64, *differing)))
+    ):
+        return not_counted("It differs no more than a kernel that computes in float32 inside may.")
+    if isinstance(cause, Inaccurate) and (
+        _is_excused(trial, cause, differing) or not _fails_on_other_draws(trial)
+    ):
+        return not_counted("It loses some precision, but no more than a right op may on such inputs.")
+    if _differs_by_its_epsilon(trial):
+        return not_counted("The op takes a constant from `torch.finfo`, which differs between dtypes.")
+    return _unless_repeatable(trial)
 
 
 def _is_at_a_kink(trial: Trial) -> bool:

@@ -1,6 +1,6 @@
 """Runs torch code in float64, whatever dtypes it asks for inside."""
 
-import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -105,7 +105,7 @@ def limits_of(dtype: torch.dtype) -> Iterator[list[torch.dtype]]:
 
     def answer(wanted: torch.dtype | None = None) -> torch.finfo:
         wanted = wanted or torch.get_default_dtype()
-        if is_plumbing(sys._getframe(1).f_code.co_filename):
+        if is_plumbing(traceback.extract_stack(limit=2)[0].filename):
             return finfo(wanted)
         asked.append(wanted)
         return finfo(dtype)
