@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from numbers import Number
@@ -17,7 +17,9 @@ from specrunner.core.findings import Detached, Finding, NotFinite
 from specrunner.core.results import Verdict, passed, verdict_of
 from specrunner.runtime.backward import differentiable_outputs, random_backward
 from specrunner.runtime.errors import BuildError
+from specrunner.runtime.nan_origin import origin_of
 from specrunner.runtime.nested import contents, tensors_in
+from specrunner.runtime.subject import Subject
 from specrunner.runtime.tensors import is_inexact, not_finite
 from specrunner.runtime.trial import Trial
 from specrunner.training.failures import placed
@@ -53,7 +55,7 @@ def check(trial: Trial) -> Verdict:
     output = subject.forward()
     results = contents(output, "output")
     if problem := _first_not_finite("`{}`", results):
-        return problem
+        return _with_origin(problem, subject, Subject.forward)
     unseen = [f"`{name}` is a {type(each).__name__}" for name, each in results.items() if _is_opaque(each)]
     notes = tuple(f"{each}, which was not looked into." for each in unseen[:3])
     if not trial.settings.get("backward", True):
@@ -73,11 +75,15 @@ def check(trial: Trial) -> Verdict:
             Detached("output"), "If the op is not meant to have a gradient, write `runs: {backward: false}`."
         )
     if problem := _first_not_finite(_GRADIENT, gradients, "grad."):
-        return problem
+        return _with_origin(problem, subject, lambda each: random_backward(each, each.forward()))
     if trial.settings.get("every_parameter"):
         trainable = [name for name, parameter in subject.parameters().items() if parameter.requires_grad]
         return dataclasses.replace(_every_parameter(trainable, gradients), notes=notes)
     return passed(notes=notes)
+
+
+def _with_origin(problem: Verdict, subject: Subject, run: Callable[[Subject], Any]) -> Verdict:
+    return dataclasses.replace(problem, details=(*problem.details, *origin_of(subject, run)))
 
 
 def _is_opaque(value: Any) -> bool:

@@ -154,10 +154,16 @@ def is_installed(filename: str) -> bool:
     return filename.startswith(_LIBRARY_FOLDERS)
 
 
+def is_ours(filename: str) -> bool:
+    """Whether the file belongs to specrunner."""
+    return filename.startswith(_OUR_FOLDER)
+
+
 def is_plumbing(filename: str) -> bool:
     """Whether the file is one of ours, or one whose code only passes calls on."""
     return (
-        filename.startswith((_OUR_FOLDER, "<frozen importlib"))
+        is_ours(filename)
+        or filename.startswith("<frozen importlib")
         or filename in CALL_FORWARDING_FILES
         or filename == FORMULA_FILE
         or filename.endswith(("contextlib.py", "importlib/__init__.py"))

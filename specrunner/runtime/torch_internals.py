@@ -20,9 +20,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_TORCH_FOLDER = Path(torch.__file__).parent
+TORCH_FOLDER = Path(torch.__file__).parent
 CALL_FORWARDING_FILES = frozenset(
-    str(_TORCH_FOLDER / name)
+    str(TORCH_FOLDER / name)
     for name in (
         "__init__.py",
         "_jit_internal.py",
@@ -69,6 +69,17 @@ def accumulate_gradients(outputs: tuple[Tensor, ...], gradients: tuple[Tensor, .
 def version_of(tensor: Tensor) -> int:
     """A count that goes up with each write to the tensor in place."""
     return tensor._version
+
+
+def newest_node() -> int:
+    """The sequence number of the last node that this thread added to an autograd graph."""
+    return torch._C._autograd._get_sequence_nr() - 1
+
+
+def running_node() -> tuple[str, int] | None:
+    """In a backward, the name and sequence number of the node that is running."""
+    node = torch._C._current_autograd_node()
+    return (node.name(), node._sequence_nr()) if node else None
 
 
 # Operators
