@@ -46,8 +46,8 @@ tests:
       - {id: MCCLoss, op: {monai.losses.MCCLoss: {sigmoid: true}}, call: "model(x, y)", plain: "batches.mean_of_each(model, x, y)"}
       - {id: HausdorffDTLoss, op: {monai.losses.HausdorffDTLoss: {sigmoid: true}}, call: "model(x, y)", plain: "batches.mean_of_each(model, x, y)"}
       - {id: SoftL1ACELoss, op: {monai.losses.SoftL1ACELoss: {sigmoid: true}}, call: "model(x, y)", plain: "batches.mean_of_each(model, x, y)"}
-      - {id: GeneralizedWassersteinDiceLoss, op: {monai.losses.GeneralizedWassersteinDiceLoss: [[[0, 1, 1, 1], [1, 0, 0.5, 1], [1, 0.5, 0, 1], [1, 1, 1, 0]]]}, call: "model(x, y.argmax(1))", plain: "batches.mean_of_each(model, x, y.argmax(1))"}
-      - {id: GeneralizedWassersteinDiceLoss_2, op: {monai.losses.GeneralizedWassersteinDiceLoss: [[[0, 1, 1, 1], [1, 0, 0.5, 1], [1, 0.5, 0, 1], [1, 1, 1, 0]], GDL]}, call: "model(x, y.argmax(1))", plain: "batches.mean_of_each(model, x, y.argmax(1))"}
+      - {id: GeneralizedWassersteinDiceLoss, op: {monai.losses.GeneralizedWassersteinDiceLoss: [{numpy.array: [[[0, 1, 1, 1], [1, 0, 0.5, 1], [1, 0.5, 0, 1], [1, 1, 1, 0]]]}]}, call: "model(x, y.argmax(1))", plain: "batches.mean_of_each(model, x, y.argmax(1))"}
+      - {id: GeneralizedWassersteinDiceLoss_2, op: {monai.losses.GeneralizedWassersteinDiceLoss: [{numpy.array: [[[0, 1, 1, 1], [1, 0, 0.5, 1], [1, 0.5, 0, 1], [1, 1, 1, 0]]]}, GDL]}, call: "model(x, y.argmax(1))", plain: "batches.mean_of_each(model, x, y.argmax(1))"}
 
   - &losses_of_labels
     name: losses of labels
@@ -59,7 +59,7 @@ tests:
       - {id: NACLLoss, op: {monai.losses.NACLLoss: [2, 2]}, call: "model(x, labels)"}
       - {id: AsymmetricUnifiedFocalLoss, op: {monai.losses.AsymmetricUnifiedFocalLoss: []}, call: "model(x.softmax(1), F.one_hot(labels, 2).movedim(3, 1))"}
       - {id: AUCMLoss, op: {monai.losses.AUCMLoss: []}, call: "model(x[:, :1].sigmoid(), labels[:, None].to(x.dtype))"}
-      - {id: GeneralizedWassersteinDiceLoss, op: {monai.losses.GeneralizedWassersteinDiceLoss: [[[0, 1], [1, 0]]]}, call: "model(x, labels)"}
+      - {id: GeneralizedWassersteinDiceLoss, op: {monai.losses.GeneralizedWassersteinDiceLoss: [{numpy.array: [[[0, 1], [1, 0]]]}]}, call: "model(x, labels)"}
   - {<<: [*once, *losses_of_labels], name: "losses of labels, as written", checks: [gradcheck, keeps_inputs]}
 
   - &losses_between_images

@@ -16,7 +16,6 @@ tests:
       - {id: Lora, method: Lora, options: {dict: {r: 2}}}
       - {id: AdaLora, method: AdaLora, options: {dict: {init_r: 2, target_r: 2, total_step: 9}}}
       - {id: Adamss, method: Adamss, options: {dict: {r: 4, num_subspaces: 2}}}
-      - {id: Beft, method: Beft, options: {dict: {}}}
       - {id: BOFT, method: BOFT, options: {dict: {boft_block_size: 4}}}
       - {id: C3A, method: C3A, options: {dict: {block_size: 4}}}
       - {id: Deft, method: Deft, options: {dict: {r: 2}}}
@@ -39,7 +38,7 @@ tests:
       - {id: RandLora, method: RandLora, options: {dict: {r: 2}}}
       - {id: Road, method: Road, options: {dict: {group_size: 4}}}
       - {id: Shira, method: Shira, options: {dict: {r: 2}}}
-      - {id: Supertuning, method: Supertuning, options: {dict: {}}}
+      - {id: Supertuning, method: Supertuning, options: {dict: {sparsity: 0.9}}}
       - {id: TinyLora, method: TinyLora, options: {dict: {r: 2}}}
       - {id: UniLora, method: UniLora, options: {dict: {r: 2, theta_d_length: 8}}}
       - {id: VBLoRA, method: VBLoRA, options: {dict: {r: 2, vector_length: 4, num_vectors: 4}}}

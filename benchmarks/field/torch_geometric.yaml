@@ -217,5 +217,5 @@ tests:
       - {id: TopKPooling, op: {torch_geometric.nn.TopKPooling: [4]}}
       - {id: SAGPooling, op: {torch_geometric.nn.SAGPooling: [4]}}
       - {id: ASAPooling, op: {torch_geometric.nn.ASAPooling: [4]}}
-      - {id: EdgePooling, op: {torch_geometric.nn.EdgePooling: [4]}}
+      - {id: EdgePooling, op: {torch_geometric.nn.EdgePooling: [4]}, call: "model(x, edge_index, torch.zeros(len(x), dtype=torch.int64))[0]"}
   - {<<: [*once, *pooling], name: "pooling, as written", checks: [gradcheck, keeps_inputs]}

@@ -1,5 +1,5 @@
-# yaml-language-server: $schema=../../schema/spec.schema.json
-title: Faults of torch 2.13 that a hunt found
+# yaml-language-server: $schema=../../../schema/spec.schema.json
+title: Faults of torch 2.13
 defaults:
   requires: {torch: "==2.13.*", env: [SPECRUNNER_SLOW]}
   checks: [runs]
@@ -29,3 +29,10 @@ tests:
     inputs: {input: {shape: [64], fill: uniform, low: -10000, high: -5000}}
     checks: [matches: {dtype: float64}]
     known_failure: {reason: two huge exponents cancel, message: The gradient for}
+
+  - name: LayerNorm's gradients in bfloat16, with many rows
+    op: {nn.LayerNorm: [4]}
+    dtype: bfloat16
+    inputs: {input: {shape: [32768, 4]}}
+    checks: [matches: {dtype: float64}]
+    known_failure: {reason: the sum over the rows loses precision, message: The gradient for}
