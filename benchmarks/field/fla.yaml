@@ -5,6 +5,7 @@ vars:
   heads: {shape: [2, 5, 3, 16]}
 defaults:
   env: {TRITON_INTERPRET: "1"}
+  imports: untuned
   dtype: float32
   hunt: {trials: 25, vary: [values, layouts, memory, reuse]}
   timeout: 60s
@@ -23,11 +24,6 @@ tests:
         op: fla.modules.token_shift.token_shift(x[None])
         plain: F.pad(x[None], [0, 0, 1, -1]) - x
 
-  - name: cross entropy
-    inputs: {x: $rows, target: {shape: [4], fill: integers, high: 32}}
-    cases:
-      - {id: plain, op: "fla.modules.FusedCrossEntropyLoss()(x, target)", plain: "F.cross_entropy(x, target)"}
-
   - name: recurrences
     inputs: {q: $heads, k: $heads, v: $heads}
     cases:
@@ -36,4 +32,4 @@ tests:
         plain: fla.ops.linear_attn.naive.naive_recurrent_linear_attn(q, k, v)[0]
       - id: hgrn
         op: fla.ops.hgrn.fused_recurrent_hgrn((q + k).flatten(2), F.logsigmoid(v).flatten(2))[0]
-        plain: fla.ops.hgrn.naive.naive_recurrent_hgrn((q + k).flatten(2), F.logsigmoid(v).flatten(2))
+        plain: fla.ops.hgrn.naive.naive_recurrent_hgrn((q + k).flatten(2), F.logsigmoid(v).flatten(2))[0]

@@ -163,7 +163,7 @@ tests:
       - {id: pol2cart, op: "kornia.geometry.pol2cart(v[:, 0], v[:, 1])"}
       - {id: euclidean_distance, op: "kornia.geometry.euclidean_distance(v, v.flip(1))"}
       - {id: cross_product_matrix, op: kornia.geometry.cross_product_matrix}
-      - {id: solve_quadratic, op: "kornia.geometry.solve_quadratic(v.exp().clamp(max=1e4) * v.new_tensor([1, 9, -1]))"}
+      - {id: solve_quadratic, op: "kornia.geometry.solve_quadratic(v.clamp(max=9).exp() * v.new_tensor([1, 9, -1]))"}
       - {id: solve_cubic, op: "kornia.geometry.solve_cubic(F.pad(v, [1, 0], value=1))"}
       - {id: solve_quartic, op: "kornia.geometry.solve_quartic(F.pad(v, [2, 0], value=1))"}
       - {id: distort_points_kannala_brandt, op: "kornia.geometry.camera.distort_points_kannala_brandt(v[:, :2], v.new_tensor([9, 9, 4, 4, 0.1, 0.01, 0, 0]))"}
