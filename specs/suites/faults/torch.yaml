@@ -36,3 +36,14 @@ tests:
     inputs: {input: {shape: [32768, 4]}}
     checks: [matches: {dtype: float64}]
     known_failure: {reason: the sum over the rows loses precision, message: The gradient for}
+
+  - name: native_group_norm takes a weight with gaps
+    op: torch.native_group_norm(x, weight, None, 1, 4, 2, 1, 1e-5)[0]
+    inputs: {x: {shape: [1, 4, 2]}, weight: {shape: [4], layout: noncontiguous}}
+    checks: [matches: {layout: contiguous}]
+    known_failure: {reason: it ignores the weight's stride, message: "`output` differs"}
+
+  - name: ldl_factor of a singular matrix
+    op: torch.linalg.ldl_factor
+    inputs: {A: {shape: [2, 2], fill: 0, requires_grad: false}}
+    known_failure: {reason: it has no message for this error code, message: INTERNAL ASSERT FAILED}
