@@ -433,6 +433,8 @@ class Mismatches(Finding):
 
 
 def _brief(number: float) -> str:
+    if number >= 1e12:
+        return f"{number:.1e}"
     return f"{number:.1f}" if number < 100 else f"{number:,.0f}"
 
 
